@@ -1,0 +1,65 @@
+"""Counts that carry over from the emulator to a real GPU."""
+
+import copy
+import operator
+from collections import Counter, defaultdict
+from dataclasses import astuple, dataclass, field
+from typing import NamedTuple
+
+HOST_TO_DEVICE = "host_to_device"
+DEVICE_TO_HOST = "device_to_host"
+
+
+class Transfer(NamedTuple):
+    direction: str
+    nbytes: int
+
+
+@dataclass(frozen=True)
+class KernelCounts:
+    """Memory traffic, seen in checking mode. A conflict is one extra pass of a warp instruction."""
+
+    global_sectors_read: int = 0
+    global_sectors_written: int = 0
+    global_atomics: int = 0
+    shared_atomic_instructions: int = 0
+    shared_atomic_conflicts: int = 0
+    shared_plain_conflicts: int = 0
+
+    def __add__(self, other):
+        return KernelCounts(*map(operator.add, astuple(self), astuple(other)))
+
+    def __sub__(self, other):
+        return KernelCounts(*map(operator.sub, astuple(self), astuple(other)))
+
+
+@dataclass
+class Counters:
+    synchronisation_causes: Counter = field(default_factory=Counter)
+    launches: Counter = field(default_factory=Counter)
+    """By kernel name, including those that graphs replay."""
+    graph_launches: int = 0
+    transfers: list = field(default_factory=list)
+    kernels: defaultdict = field(default_factory=lambda: defaultdict(KernelCounts))
+
+    @property
+    def synchronisations(self):
+        return self.synchronisation_causes.total()
+
+    def snapshot(self):
+        return copy.deepcopy(self)
+
+    def reset(self):
+        self.__init__()
+
+    def __sub__(self, earlier):
+        """What happened since the snapshot `earlier`."""
+        difference = Counters(
+            self.synchronisation_causes - earlier.synchronisation_causes,
+            self.launches - earlier.launches,
+            self.graph_launches - earlier.graph_launches,
+            self.transfers[len(earlier.transfers) :],
+        )
+        for name, counts in self.kernels.items():
+            difference.kernels[name] = counts - earlier.kernels.get(name, KernelCounts())
+        return difference
