@@ -1,0 +1,226 @@
+// Sums the gradients, hessians and rows of each bin, for all the nodes of a round.
+//
+// Shapes:  bins [tile][row_count][tile_width]; limbs [tree][MAX_LIMBS][row_count];
+//          builds [tree][2 * batch_size]; histograms [tree][slot_count][3][cell_count], where
+//          the planes are gradient, hessian and count, and a feature starts at its bin offset.
+//          The shared table is [plane][table_height][32] of int32.
+// Threads: the rows of every (tree, tile, pass, node) are laid end to end, and each block takes
+//          an equal span. A lane loads one 32-bit word of a row, which is four features.
+// Order:   every sum is an integer.
+
+#include "arithmetic.cuh"
+#include "threads.cuh"
+#include "rows.cuh"
+
+static_assert((i64)FLUSH_ROWS * ((1 << LIMB_BITS) - 1) <= 0x7fffffff, "a cell must not overflow");
+
+constexpr int ABSENT = -1;
+constexpr int SECTOR_CELLS = 4;  // int64 cells in 32 bytes
+
+// One walk over the rows: which limb it reads, and where each of its planes starts in the table.
+struct Pass {
+  int limb, gradient, hessian, count;
+};
+
+// A table with room for two planes leaves the counts to a pass of their own.
+__device__ __forceinline__ bool counts_go_apart(const Scales& scales, int table_planes) {
+  return table_planes < 3 && scales.hessian_bits > 0;
+}
+
+__device__ __forceinline__ int count_passes(const Scales& scales, int table_planes) {
+  return divide_up(max(scales.gradient_bits, scales.hessian_bits), LIMB_BITS) +
+         counts_go_apart(scales, table_planes);
+}
+
+__device__ __forceinline__ Pass describe_pass(const Scales& scales, int table_planes,
+                                              int plane_size, int index) {
+  const bool apart = counts_go_apart(scales, table_planes);
+  if (apart && index == 0) return {0, ABSENT, ABSENT, 0};
+  const int limb = index - apart;
+  return {limb, limb * LIMB_BITS < scales.gradient_bits ? 0 : ABSENT,
+          limb * LIMB_BITS < scales.hessian_bits ? plane_size : ABSENT,
+          index == 0 ? (table_planes - 1) * plane_size : ABSENT};
+}
+
+// Some of one node's rows, in one tile.
+struct Segment {
+  const int* rows;
+  int length;
+  const u8* tile;
+  const int2* limbs;
+  const int* bin_offsets;  // of the tile's features
+  int feature_count;       // in the tile, without its padding
+  i64* histogram;
+};
+
+// The table's column is its bank. In step s, the lane with word q of the warp's row r takes
+// feature 4q + (s + r) % 4, so four rows never meet in a column. A narrow tile puts more rows in
+// a warp, and each further four use another copy of its columns. No data can cause a conflict.
+__device__ __forceinline__ void add_to_table(const Segment& segment, const Pass& pass,
+                                             int tile_width, int* table) {
+  const int lanes_per_row = tile_width / 4;
+  const int word = threadIdx.x & (lanes_per_row - 1);
+  const int row_shift = __ffs(lanes_per_row) - 1;
+  const int row_in_warp = lane_index() >> row_shift;
+  const int first_column = row_in_warp / 4 * tile_width + 4 * word;
+  const int rows_per_step = HISTOGRAM_THREADS >> row_shift;
+  const u32* words = (const u32*)segment.tile + word;
+
+  for (int first = threadIdx.x >> row_shift; first < segment.length;
+       first += rows_per_step * ROWS_IN_FLIGHT) {
+    int rows[ROWS_IN_FLIGHT];
+    u32 packed[ROWS_IN_FLIGHT];
+    int2 values[ROWS_IN_FLIGHT];
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      // A lane past the end repeats the last row, which keeps the loads free of branches.
+      rows[i] = __ldg(segment.rows + min(first + i * rows_per_step, segment.length - 1));
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      packed[i] = __ldcs(words + (i64)rows[i] * lanes_per_row);
+      values[i] = __ldg(segment.limbs + rows[i]);
+    }
+#pragma unroll
+    for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
+      if (first + i * rows_per_step >= segment.length) break;
+#pragma unroll
+      for (int step = 0; step < 4; ++step) {
+        const int byte = (step + row_in_warp) % 4;
+        int* cell = table + (packed[i] >> 8 * byte & 0xff) * WARP_SIZE + first_column + byte;
+        if (pass.gradient != ABSENT) atomicAdd(cell + pass.gradient, values[i].x);
+        if (pass.hessian != ABSENT) atomicAdd(cell + pass.hessian, values[i].y);
+        if (pass.count != ABSENT) atomicAdd(cell + pass.count, 1);
+      }
+    }
+  }
+}
+
+// Moves one plane of the table into the histogram and leaves it zero. Four lanes take
+// neighbouring bins of a feature, so that their atomics share a sector.
+__device__ __forceinline__ void flush_plane(const Segment& segment, int* plane, int tile_width,
+                                            int table_height, i64 scale, i64* histogram) {
+  const int feature = threadIdx.x / SECTOR_CELLS & (tile_width - 1);
+  const bool is_padding = feature >= segment.feature_count;
+  if (!is_padding) histogram += segment.bin_offsets[feature];
+  const int width_shift = __ffs(tile_width) - 1;
+  const int first_bin =
+      (threadIdx.x / SECTOR_CELLS >> width_shift) * SECTOR_CELLS + threadIdx.x % SECTOR_CELLS;
+  for (int bin = first_bin; bin < table_height; bin += HISTOGRAM_THREADS >> width_shift) {
+    int sum = 0;
+    for (int column = feature; column < WARP_SIZE; column += tile_width) {
+      sum += plane[bin * WARP_SIZE + column];
+      plane[bin * WARP_SIZE + column] = 0;
+    }
+    if (sum != 0 && !is_padding) add_atomically(histogram + bin, sum * scale);
+  }
+}
+
+// For so few rows that flushing a table would cost more than they do.
+__device__ __forceinline__ void add_directly(const Segment& segment, const Pass& pass,
+                                             int tile_width, i64 scale, i64 cell_count) {
+  const int feature = threadIdx.x & (tile_width - 1);
+  if (feature >= segment.feature_count) return;
+  const int width_shift = __ffs(tile_width) - 1;
+  for (int i = threadIdx.x >> width_shift; i < segment.length; i += HISTOGRAM_THREADS >> width_shift) {
+    const i64 row = segment.rows[i];
+    const int2 value = segment.limbs[row];
+    i64* cell = segment.histogram + segment.bin_offsets[feature] +
+                segment.tile[row * tile_width + feature];
+    if (pass.gradient != ABSENT) add_atomically(cell, value.x * scale);
+    if (pass.hessian != ABSENT) add_atomically(cell + cell_count, value.y * scale);
+    if (pass.count != ABSENT) add_atomically(cell + 2 * cell_count, 1);
+  }
+}
+
+__device__ __forceinline__ void add_segment(const Segment& segment, const Pass& pass,
+                                            int tile_width, int table_height, i64 cell_count,
+                                            int* table) {
+  const i64 scale = 1LL << pass.limb * LIMB_BITS;
+  if (segment.length <= DIRECT_ROWS) return add_directly(segment, pass, tile_width, scale, cell_count);
+  __syncthreads();  // the table is zero once every thread is here
+  add_to_table(segment, pass, tile_width, table);
+  __syncthreads();
+  if (pass.gradient != ABSENT) {
+    flush_plane(segment, table + pass.gradient, tile_width, table_height, scale, segment.histogram);
+  }
+  if (pass.hessian != ABSENT) {
+    flush_plane(segment, table + pass.hessian, tile_width, table_height, scale,
+                segment.histogram + cell_count);
+  }
+  if (pass.count != ABSENT) {
+    flush_plane(segment, table + pass.count, tile_width, table_height, 1,
+                segment.histogram + 2 * cell_count);
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+clear_histograms(const Progress* __restrict__ progress, const Build* __restrict__ builds,
+                 int batch_size, int slot_count, int cell_count, i64* __restrict__ histograms) {
+  const i64 tree = blockIdx.y, pairs = 3 * (i64)cell_count / 2;
+  // Many blocks share a large histogram, and a small one gets a block to itself.
+  const int sharers = (int)min(divide_up(pairs, (i64)CHUNK_ROWS), (i64)gridDim.x);
+  for (int item = blockIdx.x; item < progress[tree].build_count * sharers; item += gridDim.x) {
+    const i64 slot = tree * slot_count + builds[tree * 2 * batch_size + item / sharers].slot;
+    int4* cells = (int4*)histograms + slot * pairs;
+    for (i64 i = item % sharers * ROW_THREADS + threadIdx.x; i < pairs; i += sharers * ROW_THREADS) {
+      cells[i] = make_int4(0, 0, 0, 0);
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 1)
+build_histograms(const Progress* __restrict__ progress, const Build* __restrict__ builds,
+                 const Scales* __restrict__ scales, int tree_count, int batch_size,
+                 const int* __restrict__ sample_rows, const int* __restrict__ row_buffers,
+                 const u8* __restrict__ bins, const int2* __restrict__ limbs, int row_count,
+                 int feature_count, int tile_width, const int* __restrict__ bin_offsets,
+                 int table_planes, int table_height, int slot_count, int cell_count,
+                 i64* histograms) {
+  extern __shared__ int table[];
+  const int tile_count = divide_up(feature_count, tile_width);
+  const int plane_size = table_height * WARP_SIZE;
+  const auto work_of = [&](int tree) -> i64 {
+    const i64 length = progress[tree].build_length;
+    return length ? length * tile_count * count_passes(scales[tree], table_planes) : 0;
+  };
+
+  i64 work = 0;
+  for (int tree = 0; tree < tree_count; ++tree) work += work_of(tree);
+  const i64 span = max(divide_up(work, (i64)gridDim.x), (i64)MIN_SPAN);
+  i64 position = blockIdx.x * span;  // from the start of the current tree
+  i64 remaining = min(span, work - position);
+  if (remaining <= 0) return;
+  for (int i = threadIdx.x; i < table_planes * plane_size; i += HISTOGRAM_THREADS) table[i] = 0;
+
+  for (int tree = 0; remaining > 0;) {
+    if (position >= work_of(tree)) {
+      position -= work_of(tree++);
+      continue;
+    }
+    const i64 length = progress[tree].build_length, offset = position % length;
+    const int walk = (int)(position / length), tile = walk % tile_count;
+    const Build* own_builds = builds + (i64)tree * 2 * batch_size;
+    const Build build = own_builds[count_leading(progress[tree].build_count, [&](int i) {
+                                     return own_builds[i].offset <= offset;
+                                   }) - 1];
+    // A node's rows are followed by BUILD_OVERHEAD empty places, which pay for its flush.
+    const int done = (int)(offset - build.offset), rows_left = build.count - done;
+    const int step = (int)min(
+        (i64)(rows_left > 0 ? min(rows_left, FLUSH_ROWS) : rows_left + BUILD_OVERHEAD), remaining);
+    position += step;
+    remaining -= step;
+    if (rows_left <= 0) continue;
+
+    const Pass pass = describe_pass(scales[tree], table_planes, plane_size, walk / tile_count);
+    const Segment segment = {
+        rows_at_depth(sample_rows, row_buffers, row_count, tree, build.depth) + build.begin + done,
+        step,
+        bins + (i64)tile * tile_width * row_count,
+        limbs + (i64)(tree * MAX_LIMBS + pass.limb) * row_count,
+        bin_offsets + tile * tile_width,
+        feature_count - tile * tile_width,
+        histograms + ((i64)tree * slot_count + build.slot) * 3 * cell_count};
+    add_segment(segment, pass, tile_width, table_height, cell_count, table);
+  }
+}

@@ -1,0 +1,228 @@
+// Plans leaf-wise growth: keeps the splittable nodes in the order in which best-first growth
+// would take them, and turns the first ones not yet expanded into the next round's work.
+//
+// Shapes:  orders [tree][2][order_size], two copies that alternate with the round;
+//          children, sibling_slots, builds [tree][2 * batch_size]; splits, split_tallies
+//          [tree][batch_size]; slots_in_use [tree][slot_count]; progress [tree].
+// Threads: one block per tree.
+// Order:   a higher gain goes first, then the lower feature within a node, and the lower path
+//          hash between nodes. Which histogram slot a node gets varies, and changes nothing.
+//
+// A new node never moves an old one forward. So one that drops off the end of the order is gone
+// for good, and the order, of num_leaves - 1 entries, is the only node table.
+
+#include "arithmetic.cuh"
+#include "threads.cuh"
+
+constexpr int NO_SLOT = -1;
+constexpr int UNPLACED = 0x7fffffff;
+
+// What the merge needs to know of the round's children.
+struct Arrivals {
+  double gain[2 * MAX_BATCH];
+  u64 path[2 * MAX_BATCH];
+  int gap[2 * MAX_BATCH];  // how many old nodes stay ahead of the child
+  int sorted_gaps[2 * MAX_BATCH];
+};
+
+__device__ __forceinline__ bool beats(double gain, u64 path, double other_gain, u64 other_path) {
+  return gain > other_gain || (gain == other_gain && path < other_path);
+}
+
+__device__ __forceinline__ Node unsplit_node(Sums total, u64 path, int parent, int depth, int begin,
+                                             int slot) {
+  return {0.0, path, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
+}
+
+// By a warp: gives a child its best feature, and finds the first node after its parent that it
+// beats, which is when best-first growth would take it.
+__device__ __forceinline__ void place_child(Node* child, int index, const double* gains,
+                                            const Candidate* candidates, int feature_count,
+                                            const Node* order, int node_count, int max_depth,
+                                            int min_child_samples, Arrivals& arrivals) {
+  double gain = 0.0;
+  int feature = 0;
+  for (int f = lane_index(); f < feature_count; f += WARP_SIZE) {
+    if (gains[f] > gain) {
+      gain = gains[f];
+      feature = f;
+    }
+  }
+  warp_best(gain, feature);
+  const u64 path = child->path;
+  int gap = UNPLACED;
+  for (int first = (child->parent >> 1) + 1; gain > 0.0 && gap == UNPLACED; first += WARP_SIZE) {
+    const int i = first + lane_index();
+    const u32 beaten = __ballot_sync(
+        WHOLE_WARP, i >= node_count || beats(gain, path, order[i].gain, order[i].path));
+    if (beaten) gap = first + __ffs(beaten) - 1;
+  }
+  if (lane_index() != 0) return;
+  arrivals.gain[index] = gain;
+  arrivals.path[index] = path;
+  arrivals.gap[index] = gap;
+  if (gap == UNPLACED) return;
+  const Candidate best = candidates[feature];
+  const i64 larger = max(best.left.count, child->total.count - best.left.count);
+  child->gain = gain;
+  child->left = best.left;
+  child->feature = feature;
+  child->bin = best.bin;
+  child->missing_left = best.missing_left;
+  // If neither side can be split again, nothing needs its rows or its histograms.
+  child->expanded = child->depth + 1 >= max_depth || larger < 2 * (i64)min_child_samples;
+}
+
+// Writes the old order with the children in their places, and returns its length.
+__device__ __forceinline__ int merge(const Node* old_order, int node_count, const Node* children,
+                                     int child_count, Arrivals& arrivals, Node* order,
+                                     int order_size) {
+  const int child = threadIdx.x;
+  const int gap = child < child_count ? arrivals.gap[child] : UNPLACED;
+  int rank = 0;
+  if (child < child_count) {
+    const double gain = arrivals.gain[child];
+    const u64 path = arrivals.path[child];
+    for (int other = 0; other < child_count; ++other) {
+      const int other_gap = arrivals.gap[other];
+      if (other_gap != gap) {
+        rank += other_gap < gap;
+      } else if (arrivals.gain[other] == gain && arrivals.path[other] == path) {
+        rank += other < child;
+      } else {
+        rank += beats(arrivals.gain[other], arrivals.path[other], gain, path);
+      }
+    }
+    arrivals.sorted_gaps[rank] = gap;
+  }
+  __syncthreads();
+
+  const auto moved = [&](int position) {
+    return position +
+           count_leading(child_count, [&](int i) { return arrivals.sorted_gaps[i] <= position; });
+  };
+  const auto put = [&](Node node, int position) {
+    if (node.parent >= 0) node.parent = 2 * moved(node.parent >> 1) + node.parent % 2;
+    if (position < order_size) order[position] = node;
+  };
+  if (gap != UNPLACED) put(children[child], gap + rank);
+  for (int i = threadIdx.x; i < node_count; i += PLAN_THREADS) put(old_order[i], moved(i));
+  return min(moved(node_count), order_size);
+}
+
+// Lists the positions to expand and the free slots, and returns how many positions there are.
+// Nodes far back in the queue lose their histograms, so that the batch always finds its slots.
+__device__ __forceinline__ int choose_batch(Node* order, int node_count, int order_size,
+                                            int batch_size, u8* slots_in_use, int slot_count,
+                                            int* batch, int* free_slots) {
+  __shared__ int free_count;
+  if (threadIdx.x == 0) free_count = 0;
+  for (int slot = threadIdx.x; slot < slot_count; slot += PLAN_THREADS) slots_in_use[slot] = 0;
+  __syncthreads();  // also publishes the merged order
+
+  // The children of the last entry could never be part of the tree.
+  const int expandable = min(node_count, order_size - 1);
+  int waiting = 0;
+  for (int first = 0; first < expandable; first += PLAN_THREADS) {
+    const int position = first + threadIdx.x;
+    const bool waits = position < expandable && !order[position].expanded;
+    const BlockSum queue = block_sum(waits);
+    const int rank = waiting + (int)queue.before;
+    waiting += (int)queue.total;
+    if (!waits) continue;
+    if (rank < batch_size) batch[rank] = position;
+    if (rank >= slot_count - batch_size) order[position].slot = NO_SLOT;
+    if (order[position].slot != NO_SLOT) slots_in_use[order[position].slot] = 1;
+  }
+  __syncthreads();
+  for (int slot = threadIdx.x; slot < slot_count; slot += PLAN_THREADS) {
+    if (slots_in_use[slot]) continue;
+    const int index = atomicAdd(&free_count, 1);
+    if (index < 2 * batch_size) free_slots[index] = slot;
+  }
+  __syncthreads();
+  return min(waiting, batch_size);
+}
+
+extern "C" __global__ void __launch_bounds__(WARP_SIZE)
+start_trees(const Sums* totals, int first_output, int output_count, int tree_count, int batch_size,
+            Node* children, int* sibling_slots, Build* builds, Progress* progress) {
+  for (int tree = threadIdx.x; tree < tree_count; tree += blockDim.x) {
+    Progress start = {0, 0, 0, 0, 0, 0, 0};
+    if (first_output + tree < output_count) {
+      const Sums total = totals[tree];
+      const i64 first = (i64)tree * 2 * batch_size;
+      children[first] = unsplit_node(total, ROOT_PATH, -1, 0, 0, 0);
+      sibling_slots[first] = NO_SLOT;
+      builds[first] = {0, 0, (int)total.count, 0, 0};
+      start.build_length = total.count + BUILD_OVERHEAD;
+      start.child_count = start.build_count = 1;
+    }
+    progress[tree] = start;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
+plan_round(Progress* progress, Node* orders, int order_size, Node* children, int* sibling_slots,
+           const double* __restrict__ gains, const Candidate* __restrict__ candidates,
+           int feature_count, int batch_size, int max_depth, int min_child_samples,
+           u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds) {
+  static_assert(2 * MAX_BATCH <= PLAN_THREADS, "the merge gives each child a thread");
+  __shared__ Arrivals arrivals;
+  __shared__ int batch[MAX_BATCH];
+  __shared__ int free_slots[2 * MAX_BATCH];
+  const i64 tree = blockIdx.x, first_child = tree * 2 * batch_size;
+  const Progress before = progress[tree];
+  if (before.child_count == 0) return;
+  const Node* old_order = orders + (2 * tree + before.rounds % 2) * order_size;
+  Node* order = orders + (2 * tree + (before.rounds + 1) % 2) * order_size;
+  children += first_child;
+
+  for (int child = warp_index(); child < before.child_count; child += warps_in_block()) {
+    const i64 results = (first_child + child) * feature_count;
+    place_child(children + child, child, gains + results, candidates + results, feature_count,
+                old_order, before.node_count, max_depth, min_child_samples, arrivals);
+  }
+  __syncthreads();
+  const int node_count =
+      merge(old_order, before.node_count, children, before.child_count, arrivals, order, order_size);
+  const int split_count = choose_batch(order, node_count, order_size, batch_size,
+                                       slots_in_use + tree * slot_count, slot_count, batch, free_slots);
+
+  // The larger child takes over its parent's histogram. Without one, both are built from rows.
+  const int index = threadIdx.x;
+  Node* node = index < split_count ? order + batch[index] : nullptr;
+  const int count = node ? (int)node->total.count : 0, left_count = node ? (int)node->left.count : 0;
+  const bool subtracts = node && node->slot != NO_SLOT;
+  const int built_rows = subtracts ? min(left_count, count - left_count) : count;
+  const int own_builds = !node ? 0 : subtracts ? 1 : 2;
+  const BlockSum chunks = block_sum(divide_up(count, CHUNK_ROWS));
+  const BlockSum build_indices = block_sum(own_builds);
+  const BlockSum build_offsets = block_sum((i64)built_rows + own_builds * BUILD_OVERHEAD);
+  if (index == 0) {
+    progress[tree] = {build_offsets.total, node_count, split_count, 2 * split_count,
+                      (int)build_indices.total, (int)chunks.total, before.rounds + 1};
+  }
+  if (!node) return;
+
+  node->expanded = 1;
+  splits[tree * batch_size + index] = {(int)chunks.before, node->begin, count, left_count,
+                                       node->depth, node->feature, node->bin, node->missing_left};
+  split_tallies[tree * batch_size + index] = 0;
+  const int larger_side = left_count <= count - left_count;
+  int next_build = (int)build_indices.before;
+  i64 offset = build_offsets.before;
+  for (int side = 0; side < 2; ++side) {
+    const Sums total = side ? node->total - node->left : node->left;
+    const int begin = node->begin + side * left_count;
+    const bool inherits = subtracts && side == larger_side;
+    const int slot = inherits ? node->slot : free_slots[next_build];
+    children[2 * index + side] = unsplit_node(total, hash_counter(node->path, side),
+                                              2 * batch[index] + side, node->depth + 1, begin, slot);
+    sibling_slots[first_child + 2 * index + side] =
+        inherits ? free_slots[build_indices.before] : NO_SLOT;
+    if (inherits) continue;
+    builds[first_child + next_build++] = {offset, begin, (int)total.count, node->depth + 1, slot};
+    offset += total.count + BUILD_OVERHEAD;
+  }
+}

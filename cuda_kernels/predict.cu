@@ -1,0 +1,49 @@
+// Scores rows of raw values with a whole forest.
+//
+// Shapes:  matrix [length][feature] with byte strides; nodes, all the trees end to end;
+//          roots [round][output]; scores [length][output]; probabilities [length][class].
+// Threads: one per row and output.
+// Order:   a thread adds its trees from first to last.
+
+#include "arithmetic.cuh"
+#include "threads.cuh"
+#include "values.cuh"
+#include "links.cuh"
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+predict_scores(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
+               const ForestNode* __restrict__ nodes, const int* __restrict__ roots, int round_count,
+               const double* __restrict__ initial_scores, int output_count,
+               double* __restrict__ scores) {
+  const int output = blockIdx.y;
+  for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
+    const u8* cells = row_start(matrix, row_stride, nullptr, row);
+    double score = initial_scores[output];
+    for (int round = 0; round < round_count; ++round) {
+      ForestNode node = nodes[roots[(i64)round * output_count + output]];
+      while (node.question != LEAF) {
+        const i64 key = load_key(cells + (node.question >> 1) * column_stride, value_type);
+        const bool left = key == MISSING_KEY ? node.question & 1 : key <= node.payload;
+        node = nodes[node.left + !left];
+      }
+      score += __longlong_as_double(node.payload);
+    }
+    scores[row * output_count + output] = score;
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+predict_probabilities(const double* __restrict__ scores, i64 length, int output_count,
+                      double* probabilities) {
+  for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
+    if (output_count == 1) {
+      const Odds odds = logistic(scores[row]);
+      probabilities[2 * row] = odds.negative;
+      probabilities[2 * row + 1] = odds.positive;
+    } else {
+      double* terms = probabilities + row * output_count;
+      const double sum = softmax_terms(scores + row * output_count, 1, output_count, terms, 1);
+      for (int k = 0; k < output_count; ++k) terms[k] /= sum;
+    }
+  }
+}

@@ -1,0 +1,109 @@
+// Finds the best threshold of each (new node, feature), and completes a larger child's histogram
+// on the way by subtracting its sibling's from their parent's.
+//
+// Shapes:  children, sibling_slots [tree][2 * batch_size]; histograms as in histogram.cu;
+//          gains, candidates [tree][2 * batch_size][feature_count]. A gain of 0 means no split.
+// Threads: one warp per (node, feature), one lane per bin, 32 bins at a time.
+// Order:   the prefix sums are integers. Equal gains go to the lower bin, then to missing right.
+
+#include "arithmetic.cuh"
+#include "threads.cuh"
+#include "newton.cuh"
+
+__device__ __forceinline__ Sums shuffle_sums(Sums sums, int lane) {
+  return {__shfl_sync(WHOLE_WARP, sums.gradient, lane), __shfl_sync(WHOLE_WARP, sums.hessian, lane),
+          __shfl_sync(WHOLE_WARP, (int)sums.count, lane)};
+}
+
+// `sibling` is null if `cell` was built from rows; otherwise `cell` still holds the parent's sum.
+__device__ __forceinline__ i64 complete_cell(i64* cell, const i64* sibling, i64 offset) {
+  if (sibling) return cell[offset] -= sibling[offset];
+  return cell[offset];
+}
+
+__device__ __forceinline__ double split_gain(Sums left, Sums total, double parent_score,
+                                             const Scales& scales, int min_child_samples) {
+  const Sums right = total - left;
+  if (min(left.count, right.count) < min_child_samples) return 0.0;
+  if ((double)min(left.hessian, right.hessian) < scales.min_child_weight) return 0.0;
+  const double score = leaf_score(left, scales) + leaf_score(right, scales);
+  const double gain = score - parent_score;
+  return gain > scales.min_split_gain && gain > score * ROUNDING_NOISE ? gain : 0.0;
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+find_splits(const Progress* __restrict__ progress, const Node* __restrict__ children,
+            const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
+            int batch_size, int feature_count, const int* __restrict__ bin_offsets,
+            const int* __restrict__ bin_counts, int slot_count, int cell_count,
+            int min_child_samples, i64* histograms, double* __restrict__ gains,
+            Candidate* __restrict__ candidates) {
+  const i64 tree = blockIdx.y;
+  const int item_count = progress[tree].child_count * feature_count;
+  if (item_count == 0) return;
+  const Scales own_scales = scales[tree];
+  const bool unit_hessians = own_scales.hessian_bits == 0;
+  const i64 slot_size = 3 * (i64)cell_count;
+  histograms += tree * slot_count * slot_size;
+
+  for (int item = blockIdx.x * warps_in_block() + warp_index(); item < item_count;
+       item += gridDim.x * warps_in_block()) {
+    const i64 child = tree * 2 * batch_size + item / feature_count;
+    const int feature = item % feature_count;
+    const i64 result = child * feature_count + feature;
+    const Sums total = children[child].total;
+    if (total.count < 2 * (i64)min_child_samples) {
+      if (lane_index() == 0) gains[result] = 0.0;
+      continue;
+    }
+    const int bin_count = bin_counts[feature], sibling_slot = sibling_slots[child];
+    i64* cells = histograms + children[child].slot * slot_size + bin_offsets[feature];
+    const i64* sibling =
+        sibling_slot < 0 ? nullptr : histograms + sibling_slot * slot_size + bin_offsets[feature];
+    const double parent_score = leaf_score(total, own_scales);
+
+    Sums earlier = {0, 0, 0}, missing = {0, 0, 0}, best_left = {0, 0, 0};
+    double best_gain = 0.0;
+    int best_choice = 0;  // 2 * bin + whether missing values go left
+    for (int first = 0; first < bin_count; first += WARP_SIZE) {
+      const int bin = first + lane_index();
+      Sums own = {0, 0, 0};
+      if (bin < bin_count) {
+        own.gradient = complete_cell(cells, sibling, bin);
+        own.count = complete_cell(cells, sibling, 2 * (i64)cell_count + bin);
+        own.hessian = unit_hessians ? own.count : complete_cell(cells, sibling, cell_count + bin);
+      }
+      if (first == 0) missing = shuffle_sums(own, MISSING_BIN);
+      if (!__any_sync(WHOLE_WARP, own.count > 0)) continue;
+      Sums through = {warp_inclusive_sum(own.gradient), 0, warp_inclusive_sum((int)own.count)};
+      through.hessian = unit_hessians ? through.count : warp_inclusive_sum(own.hessian);
+      through = through + earlier;
+      earlier = shuffle_sums(through, WARP_SIZE - 1);
+
+      // An empty bin would only repeat the split of the bin before it.
+      const int sides = own.count == 0 || bin == MISSING_BIN ? 0 : missing.count == 0 ? 1 : 2;
+      for (int missing_left = 0; missing_left < sides; ++missing_left) {
+        const Sums left = missing_left ? through : through - missing;
+        const double gain = split_gain(left, total, parent_score, own_scales, min_child_samples);
+        if (gain > best_gain) {
+          best_gain = gain;
+          best_choice = 2 * bin + missing_left;
+          best_left = left;
+        }
+      }
+    }
+
+    warp_best(best_gain, best_choice);
+    int bin = best_choice / 2, missing_left = best_choice % 2;
+    if (lane_index() != bin % WARP_SIZE) continue;
+    gains[result] = best_gain;
+    if (best_gain == 0.0) continue;
+    const i64 right_count = total.count - best_left.count;
+    if (missing.count == 0) {
+      missing_left = best_left.count >= right_count;
+    } else if (!missing_left && right_count == missing.count) {
+      bin = bin_count - 1;  // missing against the rest: larger values belong with the rest too
+    }
+    candidates[result] = {best_left, bin, missing_left};
+  }
+}

@@ -1,0 +1,1 @@
+"""The devices that train and predict, behind one protocol."""

@@ -1,0 +1,1 @@
+"""The CUDA backend. Importing it does not import CuPy."""

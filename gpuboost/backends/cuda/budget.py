@@ -1,0 +1,129 @@
+"""The device buffers of a fit, and how large they can be in the memory that is free."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from gpuboost import layout
+from gpuboost.backends.cuda.binning import bins_shape
+from gpuboost.backends.cuda.source import DOUBLE2, INT2
+from gpuboost.backends.protocol import Goss, Problem, TreeRules, Tuning
+
+_USABLE_SHARE = 0.9  # of the free memory; the rest is for rounding, graphs and other programs
+_POOL_BYTES = 2**32  # beyond this, rebuilding a histogram now and then is the better deal
+_MAX_TREES = 32
+_SECTOR_CELLS = 4
+_LAUNCH_BOUND_CELLS = 2**22  # below this many, launches cost more than a wasted split
+
+
+def aligned_bin_counts(bin_counts: np.ndarray) -> np.ndarray:
+    """Each feature's cells start on a 32-byte sector."""
+    return np.asarray(-(-bin_counts // _SECTOR_CELLS) * _SECTOR_CELLS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Sizes:
+    """The defaults are the least that can train. Names are those of the kernels' parameters."""
+
+    row_count: int
+    feature_count: int
+    output_count: int
+    cell_count: int
+    order_size: int
+    samples: bool
+    tree_count: int = 1
+    batch_size: int = 1
+    slot_count: int = 2
+    column_copy: bool = False
+
+    @classmethod
+    def least(
+        cls, bin_counts: np.ndarray, problem: Problem, rules: TreeRules, goss: Goss | None
+    ) -> "Sizes":
+        return cls(
+            row_count=problem.row_count,
+            feature_count=len(bin_counts),
+            output_count=problem.output_count,
+            cell_count=int(aligned_bin_counts(bin_counts).sum()),
+            order_size=rules.num_leaves - 1,
+            samples=goss is not None,
+        )
+
+    def buffers(self) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
+        rows, trees, children = self.row_count, self.tree_count, 2 * self.batch_size
+        table: dict[str, tuple[np.dtype | type, tuple[int, ...]]] = {
+            "scores": (np.float64, (self.output_count, rows)),
+            "derivatives": (DOUBLE2, (self.output_count, rows)),
+            "sample": (layout.Sample, (1,)),
+            "exponent_counts": (np.int32, (trees, 2, layout.EXPONENT_VALUES)),
+            "scales": (layout.Scales, (trees,)),
+            "totals": (layout.Sums, (trees,)),
+            "limbs": (INT2, (trees, layout.MAX_LIMBS, rows)),
+            "row_buffers": (np.int32, (trees, 2, rows)),
+            "progress": (layout.Progress, (trees,)),
+            "orders": (layout.Node, (trees, 2, self.order_size)),
+            "children": (layout.Node, (trees, children)),
+            "sibling_slots": (np.int32, (trees, children)),
+            "builds": (layout.Build, (trees, children)),
+            "splits": (layout.Split, (trees, self.batch_size)),
+            "split_tallies": (np.uint64, (trees, self.batch_size)),
+            "slots_in_use": (np.uint8, (trees, self.slot_count)),
+            "histograms": (np.int64, (trees, self.slot_count, 3, self.cell_count)),
+            "gains": (np.float64, (trees, children, self.feature_count)),
+            "candidates": (layout.Candidate, (trees, children, self.feature_count)),
+            "grown": (layout.GrownNode, (trees, 2 * self.order_size + 1)),
+        }
+        if self.samples:
+            table["priorities"] = (np.uint64, (rows,))
+            table["amplified"] = (np.uint8, (rows,))
+            table["digit_counts"] = (np.int32, (2**layout.DIGIT_BITS,))
+        if self.column_copy:
+            table["columns"] = (np.uint8, (self.feature_count, rows))
+        return {name: (np.dtype(dtype), shape) for name, (dtype, shape) in table.items()}
+
+    @property
+    def workspace_bytes(self) -> int:
+        sample_rows = 4 * self.row_count
+        return sample_rows + sum(
+            dtype.itemsize * math.prod(shape) for dtype, shape in self.buffers().values()
+        )
+
+    @property
+    def bins_bytes(self) -> int:
+        return math.prod(bins_shape(self.row_count, self.feature_count))
+
+
+def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning) -> Sizes:
+    """Spends memory first on one tree's histograms, then on the column copy, then on more trees."""
+    room = free_bytes * _USABLE_SHARE
+    pool_slots = max(_POOL_BYTES // (24 * least.cell_count), 2)
+    batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
+    # At most half the nodes of a tree wait for expansion, so this many never forces a rebuild.
+    slot_count = tuning.histogram_slots or min(rules.num_leaves // 2 + batch_size + 1, pool_slots)
+    if not tuning.histogram_slots:
+        slot_count = max(slot_count, min(2 * batch_size, pool_slots))
+    while True:
+        sizes = replace(least, slot_count=slot_count, batch_size=min(batch_size, slot_count // 2))
+        if sizes.workspace_bytes <= room or slot_count == 2:
+            break
+        slot_count = max(slot_count * 3 // 4, 2)
+
+    copied = replace(sizes, column_copy=True)
+    if tuning.column_copy or (tuning.column_copy is None and copied.workspace_bytes <= room):
+        sizes = copied
+
+    tree_count = min(least.output_count, tuning.tree_count or _MAX_TREES)
+    tree_count = min(tree_count, max(pool_slots // slot_count, 1))
+    while tree_count > 1 and replace(sizes, tree_count=tree_count).workspace_bytes > room:
+        tree_count -= 1
+    batches = -(-least.output_count // tree_count)
+    return replace(sizes, tree_count=-(-least.output_count // batches))
+
+
+def _batch_size(sizes: Sizes, rules: TreeRules) -> int:
+    """Larger batches take fewer rounds, but try more splits that the tree then drops."""
+    drops_none = rules.num_leaves == 2**rules.max_depth
+    if drops_none or sizes.row_count * sizes.feature_count < _LAUNCH_BOUND_CELLS:
+        return rules.num_leaves // 2
+    return min(max((rules.num_leaves + 1) // 8, 8), rules.num_leaves // 2)

@@ -1,0 +1,137 @@
+"""Compiles and launches kernels. CuPy checks no argument, so every launch is checked here."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.cuda import runtime, source
+from gpuboost.backends.protocol import Array
+from gpuboost.layout import ROW_THREADS
+
+# Enough blocks of ROW_THREADS to fill a multiprocessor. Kernels loop over what is left.
+_BLOCKS_PER_MULTIPROCESSOR = 8
+_LATE = object()
+
+
+@dataclass(frozen=True)
+class Records:
+    """A device array of records, which CuPy holds as bytes."""
+
+    dtype: np.dtype
+    storage: Array
+
+
+def allocate(dtype: np.dtype, shape: tuple[int, ...]) -> Array | Records:
+    cupy = runtime.import_cupy()
+    if dtype.names is None:
+        return cupy.empty(shape, dtype)
+    return Records(dtype, cupy.empty(math.prod(shape) * dtype.itemsize, np.uint8))
+
+
+@cache
+def _module(file: str) -> Any:
+    return runtime.import_cupy().RawModule(
+        code=source.assemble(file), options=source.COMPILER_OPTIONS
+    )
+
+
+@cache
+def load_kernel(card: int, file: str, name: str) -> Any:
+    """Call it with `card` current: a kernel's handle and attributes belong to one card."""
+    return _module(file).get_function(name)
+
+
+class Launch:
+    """A kernel with its grid and arguments.
+
+    The arguments are taken by the names in the kernel's signature, and those that are not given
+    here are given to the call.
+    """
+
+    def __init__(
+        self,
+        card: int,
+        kernel: str,
+        grid: tuple[int, ...],
+        threads: int,
+        arguments: Mapping[str, Any],
+        shared_bytes: int = 0,
+    ) -> None:
+        file, self.name = kernel.split(".")
+        if min(grid) < 1:
+            raise ValueError(f"{self.name} cannot run on the grid {grid}.")
+        self._kernel = load_kernel(card, file, self.name)
+        if shared_bytes:
+            # The card's whole limit, since another thread's fit may need more than this one.
+            self._kernel.max_dynamic_shared_size_bytes = runtime.Limits.of(card).shared_bytes
+        self._shape = grid, (threads,)
+        self._shared_bytes = shared_bytes
+        self._types = source.signatures(file)[self.name]
+        self._values = {
+            name: self._checked(name, arguments[name]) if name in arguments else _LATE
+            for name in self._types
+        }
+        self._late = {name for name, value in self._values.items() if value is _LATE}
+
+    def __call__(self, **late: Any) -> None:
+        if late.keys() != self._late:
+            raise TypeError(f"{self.name} needs {sorted(self._late)}, got {sorted(late)}.")
+        values = self._values | {name: self._checked(name, value) for name, value in late.items()}
+        self._kernel(*self._shape, tuple(values.values()), shared_mem=self._shared_bytes)
+
+    def _checked(self, name: str, value: Any) -> Any:
+        c_type = self._types[name]
+        if not c_type.endswith("*"):
+            dtype = source.C_TYPES[c_type]
+            if dtype.kind == "f":
+                return dtype.type(value)
+            if isinstance(value, int | np.integer):
+                return dtype.type(int(value))  # from a Python int, NumPy refuses to wrap around
+        elif value is None:
+            return None
+        else:
+            array = value.storage if isinstance(value, Records) else value
+            if isinstance(array, runtime.import_cupy().ndarray) and (
+                c_type == "void*"
+                or (value.dtype == source.C_TYPES[c_type[:-1]] and array.flags.c_contiguous)
+            ):
+                return array
+        found = f"{type(value).__name__} of {getattr(value, 'dtype', value)}"
+        raise TypeError(f"{self.name} takes {name} as {c_type}, got {found}.")
+
+
+@dataclass(frozen=True)
+class Launcher:
+    """Shapes grids for one card."""
+
+    card: int
+    limits: runtime.Limits
+
+    def over(
+        self,
+        kernel: str,
+        thread_count: int,
+        arguments: Mapping[str, Any],
+        *,
+        layers: int = 1,
+        per_thread: int = 1,
+    ) -> Launch:
+        """For a kernel that strides over up to `thread_count` items, in each of `layers`."""
+        wanted = -(-thread_count // (ROW_THREADS * per_thread))
+        blocks = min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.limits.multiprocessors)
+        return Launch(self.card, kernel, (blocks, layers), ROW_THREADS, arguments)
+
+    def blocks(
+        self,
+        kernel: str,
+        block_count: int,
+        arguments: Mapping[str, Any],
+        *,
+        threads: int = ROW_THREADS,
+        shared_bytes: int = 0,
+    ) -> Launch:
+        return Launch(self.card, kernel, (block_count,), threads, arguments, shared_bytes)

@@ -1,0 +1,66 @@
+"""The one place that imports CuPy, and the scopes within which gpuboost uses a card."""
+
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from types import ModuleType
+from typing import Any
+
+
+def import_cupy() -> ModuleType:
+    import cupy
+
+    module: ModuleType = cupy
+    return module
+
+
+@dataclass(frozen=True)
+class Limits:
+    multiprocessors: int
+    shared_bytes: int
+
+    @classmethod
+    def of(cls, card: int) -> "Limits":
+        attributes = import_cupy().cuda.Device(card).attributes
+        return cls(attributes["MultiProcessorCount"], attributes["MaxSharedMemoryPerBlockOptin"])
+
+
+@contextmanager
+def using_card(card: int) -> Iterator[None]:
+    """Makes a card current.
+
+    `with cupy.cuda.Device(card)` would not do: it ends by selecting the earlier device, and since
+    CUDA 12 that creates a context, with its memory, on a card that nobody chose.
+    """
+    cuda = import_cupy().cuda
+    earlier_context = cuda.driver.ctxGetCurrent()
+    earlier_card = cuda.runtime.getDevice()
+    cuda.runtime.setDevice(card)
+    try:
+        yield
+    finally:
+        if earlier_card != card:
+            cuda.driver.ctxSetCurrent(earlier_context)
+
+
+@contextmanager
+def isolated_work(pool: Any) -> Iterator[None]:
+    """Works on a stream of our own and from `pool`, all of whose memory is then given back."""
+    cuda = import_cupy().cuda
+    cuda.get_current_stream().synchronize()  # the caller may still be computing the input
+    stream = cuda.Stream(non_blocking=True)  # the default stream cannot be captured
+    try:
+        with stream, cuda.using_allocator(pool.malloc):
+            yield
+    except BaseException as error:
+        # A traceback keeps every frame's arrays alive, for as long as a notebook shows it.
+        cause: BaseException | None = error
+        while cause is not None:
+            traceback.clear_frames(cause.__traceback__)
+            cause = cause.__context__
+        raise
+    finally:
+        stream.synchronize()
+        pool.free_all_blocks()
+        del stream  # while its card is still current

@@ -1,0 +1,56 @@
+"""Chooses the backend for a fit or a prediction."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cache
+
+from gpuboost.backends.cpu.backend import CpuBackend
+from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.probe import GpuUnavailableError, usable_card
+from gpuboost.backends.memory import card_of
+from gpuboost.backends.protocol import Array, Backend
+
+# Rows times trees, under which a host batch is not worth the trip to a GPU.
+MIN_GPU_WALKS = 2**17
+
+
+def backend_for_training(device: str, arrays: Sequence[Array], n_jobs: int | None) -> Backend:
+    if device == "cpu":
+        return CpuBackend(n_jobs)
+    cards = {card for card in map(card_of, arrays) if card is not None}
+    named = _named_card(device)
+    if len(cards) > 1:
+        raise ValueError(f"X, y and sample_weight are on different GPUs: {sorted(cards)}.")
+    if cards and named not in (None, *cards):
+        raise ValueError(f"device is {device!r}, but the data is on cuda:{cards.pop()}.")
+    try:
+        return CudaBackend(usable_card(min(cards) if cards else named), n_jobs)
+    except GpuUnavailableError as error:
+        if device != "auto" or cards:
+            raise GpuUnavailableError(f"Cannot train with device={device!r}. {error}") from None
+        if error.gpu_is_present:
+            _warn_once(f"gpuboost is training on the CPU, though there is a GPU. {error}")
+        return CpuBackend(n_jobs)
+
+
+def backend_for_prediction(device: str, X: Array, tree_count: int, n_jobs: int | None) -> Backend:
+    """The bits are equal everywhere, so a model predicts on the CPU where its GPU is absent."""
+    card = card_of(X)
+    if card is not None:
+        return CudaBackend(usable_card(card), n_jobs, isolated=False)
+    if device != "cpu" and len(X) * tree_count >= MIN_GPU_WALKS:
+        try:
+            return CudaBackend(usable_card(_named_card(device)), n_jobs)
+        except GpuUnavailableError:
+            pass
+    return CpuBackend(n_jobs)
+
+
+def _named_card(device: str) -> int | None:
+    number = device.partition(":")[2]
+    return int(number) if number else None
+
+
+@cache
+def _warn_once(message: str) -> None:
+    warnings.warn(message, RuntimeWarning, stacklevel=4)

@@ -1,0 +1,120 @@
+"""Takes in arrays without copying them, and refuses those that cannot be a table or a column."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_array, column_or_1d
+
+from gpuboost.backends.memory import adopt_gpu_array, card_of
+from gpuboost.backends.protocol import Array
+from gpuboost.layout import Value
+
+MAX_ROWS = 2 * 10**9
+MAX_FEATURES = 10**6
+
+
+def as_matrix(X: Any, *, min_rows: int) -> Array:
+    """A two-dimensional NumPy or CuPy array of a dtype that the kernels read."""
+    X = _adopt(X, "X")
+    if card_of(X) is None and not (isinstance(X, np.ndarray) and _is_readable(X)):
+        X = _as_numbers(X, "X")
+    _require_readable(X, "X")
+    if X.ndim != 2:
+        raise ValueError(
+            f"X must have two dimensions, (rows, features), but its shape is {X.shape}. Reshape "
+            "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
+        )
+    for count, noun, least, most in (
+        (X.shape[0], "sample", min_rows, MAX_ROWS),
+        (X.shape[1], "feature", 1, MAX_FEATURES),
+    ):
+        if count < least:
+            raise ValueError(
+                f"X has 0 {noun}(s) (shape={X.shape}) while a minimum of {least} is required."
+            )
+        if count > most:
+            raise ValueError(f"X has {count:,} {noun}s, and the limit is {most:,}.")
+    return X
+
+
+def as_vector(values: Any, name: str, row_count: int, *, labels: bool = False) -> Array:
+    """One value for each row. Only labels may be something other than real numbers."""
+    values = _adopt(values, name)
+    on_host = card_of(values) is None
+    if on_host and labels:
+        values = _as_labels(values)
+    elif on_host and not (isinstance(values, np.ndarray) and _is_readable(values)):
+        values = _as_numbers(values, name)
+    if not (on_host and labels):
+        _require_readable(values, name)
+    if values.ndim == 2 and values.shape[1] == 1 and name == "y":
+        column_or_1d(np.empty((1, 1)), warn=True)  # scikit-learn's own warning, for any device
+        values = values[:, 0]
+    if values.shape != (row_count,):
+        raise ValueError(
+            f"{name} must have one value for each of the {row_count} rows of X, "
+            f"but its shape is {values.shape}."
+        )
+    return values
+
+
+def _adopt(data: Any, name: str) -> Any:
+    """Turns DLPack producers and masked arrays into plain arrays, and leaves the rest alone."""
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(data.mask, np.nan, data.data) if data.mask.any() else data.data
+    if isinstance(data, np.ndarray):
+        return np.asarray(data)
+    try:
+        if card_of(data) is not None or hasattr(data, "__cuda_array_interface__"):
+            return adopt_gpu_array(data)
+        # Arrow's arrays offer DLPack too, but only while they hold numbers and no nulls.
+        if hasattr(data, "__dlpack__") and not hasattr(data, "__arrow_c_array__"):
+            return np.from_dlpack(data)
+    except (BufferError, RuntimeError) as error:
+        kind = f"{type(data).__name__} of {getattr(data, 'dtype', 'an unknown dtype')}"
+        raise ValueError(f"{name}, a {kind}, cannot be read: {error}") from error
+    return data
+
+
+def _as_numbers(data: Any, name: str) -> np.ndarray:
+    if np.isscalar(data):
+        return np.asarray(data)
+    if "category" in map(str, getattr(data, "dtypes", ()) if np.ndim(data) == 2 else ()):
+        raise ValueError(f"{name} has categorical columns. Encode them as numbers.")
+    array: np.ndarray = check_array(
+        data,
+        dtype="numeric",
+        ensure_all_finite=False,
+        ensure_2d=False,
+        allow_nd=True,
+        ensure_min_samples=0,
+        ensure_min_features=0,
+        input_name=name,
+    )
+    # Such as long doubles, the other byte order, and lists that hold None.
+    return (
+        array.astype(np.float64)
+        if array.dtype.kind in "iufO" and not _is_readable(array)
+        else array
+    )
+
+
+def _as_labels(data: Any) -> np.ndarray:
+    labels = np.asarray(data)
+    # NumPy would turn a list of mixed types into text, and a NaN in it into the class "nan".
+    if labels.dtype.kind == "U" and isinstance(data, list | tuple):
+        as_given = np.array(data, object)
+        if not all(isinstance(label, str) for label in as_given.flat):
+            return as_given
+    if labels.dtype.kind == "c":
+        raise ValueError("Complex data not supported: y must hold labels.")
+    return labels if labels.dtype.isnative else labels.astype(labels.dtype.newbyteorder())
+
+
+def _is_readable(array: Array) -> bool:
+    return bool(array.dtype.name.upper() in Value.__members__ and array.dtype.isnative)
+
+
+def _require_readable(array: Array, name: str) -> None:
+    if not _is_readable(array):
+        raise ValueError(f"{name} must hold real numbers, but its dtype is {array.dtype}.")

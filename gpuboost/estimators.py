@@ -1,0 +1,121 @@
+"""The scikit-learn estimators."""
+
+from dataclasses import dataclass
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.metrics import accuracy_score, r2_score
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from gpuboost.backends.memory import module_of, to_host
+from gpuboost.backends.protocol import Array
+from gpuboost.backends.selection import backend_for_training
+from gpuboost.data.arrays import as_matrix, as_vector
+from gpuboost.params import Params, check_params
+from gpuboost.training import fit_booster
+
+
+class _GPUBoostEstimator(Params, BaseEstimator):
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Trains on NumPy arrays, CuPy arrays or DLPack producers, of any real dtype and layout.
+
+        NaN in `X` is a missing value. Rows of weight 0 are dropped, and the other weights are
+        divided by their median. If the fit fails, the estimator keeps the model that it had.
+        """
+        check_params(self)
+        if y is None:
+            raise ValueError(
+                f"{type(self).__name__} requires y to be passed, but the target y is None."
+            )
+        classify = isinstance(self, ClassifierMixin)
+        matrix = as_matrix(X, min_rows=1)
+        y = as_vector(y, "y", len(matrix), labels=classify)
+        if sample_weight is not None:
+            sample_weight = as_vector(sample_weight, "sample_weight", len(matrix))
+        # On a copy: column names that scikit-learn refuses must be refused before training.
+        self._match_columns(clone(self), X, matrix, reset=True)
+
+        backend = backend_for_training(self.device, [matrix, y, sample_weight], self.n_jobs)
+        self.booster_, classes = fit_booster(
+            backend, self, matrix, y, sample_weight, classify=classify
+        )
+        self._match_columns(self, X, matrix, reset=True)
+        self.device_ = backend.name
+        if classes is not None:
+            self.classes_ = classes
+        return self
+
+    @staticmethod
+    def _match_columns(estimator: BaseEstimator, X: Any, matrix: Array, *, reset: bool) -> None:
+        validate_data(
+            estimator, X if hasattr(X, "shape") else matrix, reset=reset, skip_check_array=True
+        )
+
+    def _predict(self, X: Any, *, raw_score: bool) -> Array:
+        check_is_fitted(self)
+        matrix = as_matrix(X, min_rows=0)
+        self._match_columns(self, X, matrix, reset=False)
+        return self.booster_.predict(
+            matrix, raw_score=raw_score, device=self.device, n_jobs=self.n_jobs
+        )
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GPUBoostRegressor(RegressorMixin, _GPUBoostEstimator):
+    """Gradient-boosted trees for regression. `gpuboost.params.Params` describes the parameters.
+
+    After `fit`, `booster_` is the model and `device_` says where it was trained.
+    """
+
+    objective: Literal["squared_error"] = "squared_error"
+    """The regressor's loss."""
+
+    def predict(self, X: Any) -> Array:
+        """One float64 for each row: a CuPy array for input on a GPU, a NumPy array otherwise."""
+        return self._predict(X, raw_score=False)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² of the predictions."""
+        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator):
+    """Gradient-boosted trees for two or more classes. `gpuboost.params.Params` describes the
+    parameters.
+
+    After `fit`, `booster_` is the model, `classes_` holds the sorted labels and `device_` says
+    where it was trained. Input on a GPU is answered with CuPy arrays.
+    """
+
+    objective: Literal["log_loss"] = "log_loss"
+    """The classifier's loss: logistic for two classes, softmax for more."""
+
+    def decision_function(self, X: Any) -> Array:
+        """Raw scores: the log-odds of the second class, or one column for each of more classes."""
+        return self._predict(X, raw_score=True)
+
+    def predict_proba(self, X: Any) -> Array:
+        """Probabilities, with the columns in the order of `classes_`."""
+        return self._predict(X, raw_score=False)
+
+    def predict(self, X: Any) -> Array:
+        """The most probable label. Labels that a GPU cannot hold, like text, come as NumPy."""
+        scores = self.decision_function(X)
+        with module_of(scores) as xp:
+            chosen = (scores > 0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
+            if self.classes_.dtype.kind in "biuf" and self.classes_.itemsize <= 8:
+                return xp.asarray(self.classes_)[chosen]
+        return self.classes_[to_host(chosen)]
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows with the right label."""
+        predicted = to_host(self.predict(X))
+        return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))

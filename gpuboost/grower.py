@@ -1,0 +1,49 @@
+"""The tree grower: leaf-wise growth in rounds, on any backend."""
+
+from collections import deque
+
+import numpy as np
+
+from gpuboost.backends.protocol import TreeRules, Workspace
+from gpuboost.tracing import phase
+
+_REMEMBERED_TREES = 8
+
+
+class Grower:
+    """Gives the trees of one-at-a-time best-first growth, but expands many nodes in a round.
+
+    Only the device knows when a tree is finished, and asking makes the host wait. So the grower
+    queues as many rounds as recent trees took before it asks; a spare round costs next to nothing.
+    """
+
+    def __init__(self, workspace: Workspace, rules: TreeRules) -> None:
+        self._workspace = workspace
+
+        def grow_round() -> None:
+            workspace.partition_rows()
+            workspace.build_histograms()
+            workspace.find_splits()
+            workspace.plan_round()
+
+        self._grow_round = workspace.record(grow_round)
+        depth = min(2 * rules.num_leaves.bit_length(), rules.max_depth)
+        self._first_guess = max(depth, rules.num_leaves // workspace.batch_size)
+        self._recent_rounds: deque[int] = deque(maxlen=_REMEMBERED_TREES)
+
+    def grow(self, first_output: int) -> list[np.ndarray]:
+        """Grows trees for the outputs from `first_output` on, and adds them to the scores."""
+        with phase("quantise"):
+            self._workspace.start_trees(first_output)
+        with phase("grow"):
+            rounds = max(self._recent_rounds, default=self._first_guess)
+            collected = None
+            while collected is None:
+                for _ in range(rounds):
+                    self._grow_round()
+                collected = self._workspace.collect_trees()
+        with phase("update scores"):
+            self._workspace.update_scores()
+        trees, rounds_taken = collected
+        self._recent_rounds.append(rounds_taken)
+        return trees

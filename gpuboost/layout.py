@@ -1,0 +1,171 @@
+"""Constants and record layouts that Python and the kernels share.
+
+Every upper-case number, enumeration and record here is also declared, under the same name, at the
+top of each kernel's source. Records have no padding.
+"""
+
+from enum import IntEnum
+
+import numpy as np
+
+
+class Loss(IntEnum):
+    SQUARED_ERROR = 0
+    LOGISTIC = 1
+    SOFTMAX = 2
+
+
+class Value(IntEnum):
+    """The dtypes that kernels read, named as NumPy names them."""
+
+    FLOAT32 = 0
+    FLOAT64 = 1
+    FLOAT16 = 2
+    BFLOAT16 = 3
+    INT8 = 4
+    INT16 = 5
+    INT32 = 6
+    INT64 = 7
+    UINT8 = 8
+    UINT16 = 9
+    UINT32 = 10
+    UINT64 = 11
+    BOOL = 12
+
+
+# float64
+MANTISSA_BITS = 52
+EXPONENT_BIAS = 1023
+EXPONENT_VALUES = 2048
+INVERSE_LN2 = 1.4426950408889634
+LN2_HIGH = 0.693145751953125  # so few bits that a whole multiple of it is exact
+LN2_LOW = 1.4286068203094173e-06
+EXP_LIMIT = 700.0  # exp stays a normal number within this
+
+# The constants of SplitMix64 (Steele, Lea and Flood), with Stafford's mixing factors.
+HASH_STEP = 0x9E3779B97F4A7C15
+HASH_FIRST_FACTOR = 0xBF58476D1CE4E5B9
+HASH_SECOND_FACTOR = 0x94D049BB133111EB
+
+# Bins. Values take the bins from 1 up.
+MISSING_BIN = 0
+MAX_EDGES = 254
+MISSING_KEY = 2**63 - 1  # sorts after every value
+
+# Fixed point
+LIMB_BITS = 17
+MAX_LIMBS = 3
+QUARTILE_KEEPS_BITS = 8
+PERCENTILE_KEEPS_BITS = 4
+MEAN_KEEPS_BITS = 8
+MASS_BITS = 30  # values this far below the largest add nothing to the mean
+MIN_UNIT_EXPONENT = -800  # the ratio of two units stays finite
+
+# Trees
+LEAF = -1
+ROOT_PATH = 0
+ROUNDING_NOISE = 2.0**-49  # a gain under this share of its terms is only their rounding error
+
+# Launch shapes
+WARP_SIZE = 32
+ROW_THREADS = 256
+ROWS_PER_THREAD = 8
+CHUNK_ROWS = ROW_THREADS * ROWS_PER_THREAD
+PLAN_THREADS = 512
+MAX_BATCH = PLAN_THREADS // 2
+DIGIT_BITS = 11
+HISTOGRAM_THREADS = 1024
+ROWS_IN_FLIGHT = 8
+FLUSH_ROWS = 2 ** (31 - LIMB_BITS)
+DIRECT_ROWS = 64  # up to this many rows skip the shared table
+BUILD_OVERHEAD = 1024  # what one flush of the table costs, counted in rows
+MIN_SPAN = 2048  # the least work that is worth a block
+
+
+def _record(**fields: str | np.dtype) -> np.dtype:
+    return np.dtype(list(fields.items()))
+
+
+Sums = _record(gradient="i8", hessian="i8", count="i8")
+
+Sample = _record(
+    threshold="u8",  # the least priority that is kept
+    tally="u8",  # rows in the sample (low word), and kept rows among them (high word)
+    wanted="i4",  # rows still to find among those that match the threshold's known bits
+    settled="i4",
+)
+
+# One tree's fixed-point units, and the regularisers expressed in them.
+Scales = _record(
+    gradient_unit="f8",
+    hessian_unit="f8",
+    reg_alpha="f8",
+    reg_lambda="f8",
+    min_child_weight="f8",
+    min_split_gain="f8",
+    max_step="f8",
+    gradient_bits="i4",
+    hessian_bits="i4",  # 0 where every hessian is one unit
+)
+
+Candidate = _record(left=Sums, bin="i4", missing_left="i4")
+
+# A node of a growing tree, with its best split.
+Node = _record(
+    gain="f8",
+    path="u8",  # a hash of the turns from the root
+    total=Sums,
+    left=Sums,
+    feature="i4",
+    bin="i4",
+    missing_left="i4",
+    parent="i4",  # 2 * the parent's position in the order + the side; -1 for the root
+    depth="i4",
+    begin="i4",  # of its rows, in the row buffer of its depth
+    slot="i4",  # of its histogram
+    expanded="i4",  # its children have been searched, or need no search
+)
+
+# A node whose rows are to be partitioned.
+Split = _record(
+    first_chunk="i4",
+    begin="i4",
+    count="i4",
+    left_count="i4",
+    depth="i4",
+    feature="i4",
+    bin="i4",
+    missing_left="i4",
+)
+
+# A node whose histogram is to be built from its rows.
+Build = _record(offset="i8", begin="i4", count="i4", depth="i4", slot="i4")
+
+# The sizes of one tree's work lists. A tree with no children to search is finished.
+Progress = _record(
+    build_length="i8",
+    node_count="i4",
+    split_count="i4",
+    child_count="i4",
+    build_count="i4",
+    chunk_count="i4",
+    rounds="i4",
+)
+
+# A node of a finished tree. Its right child follows its left one.
+GrownNode = _record(
+    feature="i4",
+    bin="i4",
+    missing_left="i4",
+    left="i4",
+    value="f8",
+    gain="f8",
+    weight="f8",
+    count="i8",
+)
+
+ForestNode = _record(
+    payload="i8",  # a split's threshold as a key, or the bits of a leaf's value
+    question="i4",  # 2 * feature + whether missing values go left, or LEAF
+    left="i4",
+)

@@ -1,0 +1,33 @@
+"""Counter-based random numbers: a draw depends on what it is for, never on earlier draws."""
+
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+
+from gpuboost.layout import HASH_FIRST_FACTOR, HASH_SECOND_FACTOR, HASH_STEP
+
+_WORD = 2**64 - 1
+
+
+class Purpose(IntEnum):
+    BIN_SAMPLE = 0
+    GOSS = 1
+
+
+def hash_counter(key: int, counter: Any) -> Any:
+    """The counter-th number of the stream `key`, for a Python int or an array of uint64."""
+    bits = (key + (counter + 1) * HASH_STEP) & _WORD
+    bits = ((bits ^ (bits >> 30)) * HASH_FIRST_FACTOR) & _WORD
+    bits = ((bits ^ (bits >> 27)) * HASH_SECOND_FACTOR) & _WORD
+    return bits ^ (bits >> 31)
+
+
+def stream_key(seed: int, purpose: Purpose, boosting_round: int = 0) -> int:
+    return int(hash_counter(hash_counter(hash_counter(0, seed), int(purpose)), boosting_round))
+
+
+def seed_from(random_state: int | np.random.RandomState | None) -> int:
+    if isinstance(random_state, np.random.RandomState):
+        return int(random_state.randint(2**31 - 1))
+    return int(random_state or 0)

@@ -1,0 +1,35 @@
+"""CPU threads for NumPy calls that release the GIL."""
+
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+import joblib
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def slices(length: int, size: int) -> list[slice]:
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]
+
+
+class Workers:
+    """Threads start on first use and end with `close`, so that none is left to break a fork."""
+
+    def __init__(self, n_jobs: int | None) -> None:
+        self._n_jobs = -1 if n_jobs is None else int(n_jobs)
+        self._executor: ThreadPoolExecutor | None = None
+
+    def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
+        if len(items) < 2 or self._n_jobs == 1:
+            return [function(item) for item in items]
+        if self._executor is None:
+            count = self._n_jobs if self._n_jobs > 0 else joblib.cpu_count() + 1 + self._n_jobs
+            self._executor = ThreadPoolExecutor(max(count, 1), "gpuboost")
+        return list(self._executor.map(function, items))
+
+    def close(self) -> None:
+        if self._executor is not None:
+            self._executor.shutdown(cancel_futures=True)
+            self._executor = None
