@@ -79,7 +79,7 @@ find_gaps(const i64* keys, int sample_size, int max_bin, i64* gaps, int* gap_cou
 }
 
 // A warp works on one feature at a time, so its searches stay within one short list of edges.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 bin_rows(const void* matrix, i64 row_stride, i64 column_stride, int value_type, const int* picked,
          int length, int first_row, int row_count, int feature_count, int tile_width,
          const i64* __restrict__ edges, const int* __restrict__ edge_counts, u8* bins) {

@@ -162,7 +162,7 @@ start_trees(const Sums* totals, int first_output, int output_count, int tree_cou
   }
 }
 
-extern "C" __global__ void __launch_bounds__(PLAN_THREADS)
+extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1)
 plan_round(Progress* progress, Node* orders, int order_size, Node* children, int* sibling_slots,
            const double* __restrict__ gains, const Candidate* __restrict__ candidates,
            int feature_count, int batch_size, int max_depth, int min_child_samples,

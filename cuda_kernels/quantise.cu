@@ -125,7 +125,7 @@ __device__ __forceinline__ i64 to_units(double magnitude, double units_per_one, 
   return min(__double2ll_rn(magnitude * units_per_one), (1LL << bits) - 1);
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 quantise_rows(const double2* __restrict__ derivatives, int row_count, int first_output,
               int output_count, const Sample* __restrict__ sample,
               const int* __restrict__ sample_rows, const u8* __restrict__ amplified,

@@ -110,8 +110,8 @@ def _distinct_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     firsts = np.fromiter(map(first_rows.setdefault, y.tolist(), range(len(y))), np.int64, len(y))
     for label, row in first_rows.items():
         # pandas' NA compares as NA, not as a bool.
-        is_present = label is not None and (label == label) is True
-        if not (is_present or isinstance(label, np.generic) and label == label):
+        equals_itself = label == label
+        if label is None or not (equals_itself is True or equals_itself is np.True_):
             raise ValueError(f"y contains NaN or a missing label, first in row {row}.")
     rows = np.array(list(first_rows.values()))
     try:

@@ -36,7 +36,7 @@ def build_histograms(bins: Bins, builds: Sequence[Build], workers: Workers) -> N
 
 
 def _pieces(builds: Sequence[Build], most_nodes: int) -> Iterator[list[Build]]:
-    """Cuts large nodes and joins small ones, so that each NumPy call has a cache's worth of rows."""
+    """Cuts large nodes and joins small ones, so that a NumPy call has a cache's worth of rows."""
     piece: list[Build] = []
     room = _PIECE_ROWS
     for build in builds:
