@@ -212,9 +212,7 @@ class ndarray:
         )
 
     def __reduce__(self):
-        from .creation import array
-
-        return array, (self.get(),)
+        return upload, (self.get(),)
 
     @property
     def __cuda_array_interface__(self):

@@ -93,7 +93,7 @@ class Library:
 
         self._path = _cached((source, defines, check, runtime), build)
         self._handle = ctypes.CDLL(str(self._path))
-        self.run_launch = self._handle.run_launch
+        self.run_launch = ctypes.CDLL(str(runtime)).run_launch
 
     def kernel(self, name):
         try:

@@ -21,7 +21,7 @@ DEFAULT_SHARED_BYTES = 48 * KIB
 MAX_GRID = (2**31 - 1, 65535, 65535)
 MAX_BLOCK = (1024, 1024, 64)
 _PYTHON_SCALARS = {int: np.int64, float: np.float64, bool: np.bool_}
-_KINDS = {"p": "pointer", "i": "integer", "f": "float"}
+_KINDS = {"p": "a pointer", "i": "an integer", "f": "a float"}
 
 
 class Parameter(NamedTuple):
@@ -160,10 +160,12 @@ class RawKernel:
     def _scalar_bytes(self, parameter, value):
         if type(value) in _PYTHON_SCALARS:
             value = _PYTHON_SCALARS[type(value)](value)
-        if isinstance(value, np.generic) and value.itemsize == parameter.size:
-            if value.dtype.kind in ("f" if parameter.kind == "f" else "iub"):
-                return value.tobytes()
-        raise self._mismatch(parameter, value)
+        is_scalar = isinstance(
+            value, np.floating if parameter.kind == "f" else (np.integer, np.bool_)
+        )
+        if not is_scalar or value.itemsize != parameter.size:
+            raise self._mismatch(parameter, value)
+        return value.tobytes()
 
     def _span(self, parameter, value):
         """The memory that a pointer argument gives access to, or None for a null pointer."""
@@ -182,7 +184,7 @@ class RawKernel:
 
     def _mismatch(self, parameter, value):
         return self._error(
-            f"'{parameter.name}' takes a {_KINDS[parameter.kind]} of {parameter.size} bytes, "
+            f"'{parameter.name}' takes {_KINDS[parameter.kind]} of {parameter.size} bytes, "
             f"and got {type(value).__module__}.{type(value).__name__}"
         )
 

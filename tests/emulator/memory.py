@@ -4,6 +4,7 @@ Pools only keep the accounts. Every allocation gets fresh, poisoned host memory 
 """
 
 import gc
+import mmap
 import operator
 import weakref
 from collections import defaultdict
@@ -18,10 +19,25 @@ from .machine import Work, current, locked
 # Huge as an integer and as a float, so that neither passes for zero or for a valid index.
 POISON = 0x7B
 ALIGNMENT = 512
+# From this size on, only the pages in use take host memory, so that a test can reach far offsets.
+LAZY_BYTES = 1 << 30
 
 
 def address_of(host):
     return host.__array_interface__["data"][0]
+
+
+def _fresh_bytes(size):
+    if size < LAZY_BYTES:
+        return np.full(size, POISON, np.uint8)
+    return untouched_bytes(size)
+
+
+def untouched_bytes(size):
+    """Zeros that take memory only where they are written."""
+    pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | getattr(mmap, "MAP_NORESERVE", 0))
+    pages.madvise(mmap.MADV_NOHUGEPAGE)
+    return np.frombuffer(pages, np.uint8)
 
 
 class Allocation:
@@ -32,7 +48,7 @@ class Allocation:
         self.freed = False
         self.reused = False
         # The margins keep a kernel's small overrun in plain mode away from the host's heap.
-        padded = np.full(size + 3 * ALIGNMENT, POISON, np.uint8)
+        padded = _fresh_bytes(size + 3 * ALIGNMENT)
         start = ALIGNMENT + -address_of(padded) % ALIGNMENT
         self.bytes = padded[start : start + size]
         self.begin = address_of(padded) + start

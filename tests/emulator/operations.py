@@ -1,6 +1,7 @@
 """CuPy's array functions, as NumPy's run in stream order. To add one, put its name in a table."""
 
 import operator
+from inspect import Parameter, Signature
 
 import numpy as np
 
@@ -16,19 +17,39 @@ from .arrays import (
 )
 from .machine import locked
 
-COMPUTING = """
-    abs absolute add all any argmax argmin ceil clip count_nonzero cumsum divide equal exp floor
-    isfinite isinf isnan log logical_and logical_not logical_or max maximum mean min minimum
-    multiply rint searchsorted sign signbit sqrt subtract sum where
-""".split()
+# Each name maps to the parameters that CuPy and NumPy agree on. Those after "*" are keywords.
+UNARY, BINARY, REDUCTION = "x * out dtype", "x1 x2 * out dtype", "a axis * out keepdims"
+COMPUTING = {
+    **dict.fromkeys(("abs", "rint", "floor", "ceil", "sqrt", "exp", "log"), UNARY),
+    **dict.fromkeys(("isfinite", "isinf", "isnan", "signbit", "logical_not"), UNARY),
+    **dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum"), BINARY),
+    **dict.fromkeys(("all", "any", "min", "max", "argmin", "argmax"), REDUCTION),
+    **dict.fromkeys(("sum", "mean"), "a axis dtype * out keepdims"),
+    "count_nonzero": "a axis",
+    "cumsum": "a axis dtype",
+    "searchsorted": "a v side",
+    "where": "condition x y",
+}
 # These only move values, so they keep float32 denormals.
-MOVING = "argsort concatenate sort stack take".split()
+MOVING = {
+    "argsort": "a axis",
+    "concatenate": "tup axis",
+    "sort": "a axis",
+    "stack": "tup axis",
+    "take": "a indices axis",
+}
 # The size of the result depends on the data, so the host has to wait for it.
-SYNCHRONISING = "bincount flatnonzero nonzero unique".split()
+SYNCHRONISING = {
+    "bincount": "x weights minlength",
+    "flatnonzero": "a",
+    "nonzero": "a",
+    "unique": "ar return_index return_inverse return_counts",
+}
 
-METHODS = "all any argmax argmin clip cumsum max mean min sum take".split()
-ARITHMETIC = "add sub mul truediv floordiv mod pow and or xor lshift rshift".split()
-OTHER_OPERATORS = "lt le eq ne gt ge neg abs invert".split()
+METHODS = ("all", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "sum", "take")
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
+BITWISE = ("and", "or", "xor", "lshift", "rshift")
+OTHER_OPERATORS = ("lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert")
 
 
 @locked
@@ -68,18 +89,33 @@ def _refuse_host_arrays(*operands):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
 
 
-def _function(name):
+def _signature(parameters):
+    positional, _, keywords = parameters.partition("*")
+    kinds = {
+        **dict.fromkeys(positional.split(), Parameter.POSITIONAL_OR_KEYWORD),
+        **dict.fromkeys(keywords.split(), Parameter.KEYWORD_ONLY),
+    }
+    return Signature([Parameter(name, kind, default=None) for name, kind in kinds.items()])
+
+
+def _function(name, parameters):
+    signature = _signature(parameters)
+
     def function(*args, **kwargs):
-        if name not in ("concatenate", "stack") and any(isinstance(arg, list) for arg in args):
+        signature.bind(*args, **kwargs)
+        if not parameters.startswith("tup") and any(isinstance(arg, list) for arg in args):
             raise TypeError("Unsupported type <class 'list'>")
         synchronises = name in SYNCHRONISING or (name == "where" and len(args) == 1)
         return apply(getattr(np, name), args, kwargs, name not in MOVING, synchronises)
 
-    function.__name__ = name
+    function.__name__, function.__signature__ = name, signature
     return function
 
 
-FUNCTIONS = {name: _function(name) for name in (*COMPUTING, *MOVING, *SYNCHRONISING)}
+FUNCTIONS = {
+    name: _function(name, parameters)
+    for name, parameters in (COMPUTING | MOVING | SYNCHRONISING).items()
+}
 
 
 def _operator(function, *operands):
@@ -91,7 +127,7 @@ def _operator(function, *operands):
 def _add_operator(name):
     function = getattr(operator, f"__{name}__")
     methods = {name: lambda *operands: _operator(function, *operands)}
-    if name in ARITHMETIC:
+    if name not in OTHER_OPERATORS:
         methods[f"r{name}"] = lambda self, other: _operator(function, other, self)
         methods[f"i{name}"] = lambda self, other: apply(function, (self, other), {"out": self})
     for method_name, method in methods.items():
@@ -99,7 +135,9 @@ def _add_operator(name):
 
 
 def _sort_in_place(self, axis=-1):
-    FUNCTIONS["sort"](self, axis=axis, out=self)
+    if not self.flags.c_contiguous:
+        raise NotImplementedError("Sorting non-contiguous array is not supported.")
+    apply(np.sort, (self, axis), {"out": self}, flush=False)
 
 
 def _dispatch_ufunc(self, ufunc, method, *inputs, **kwargs):
@@ -111,7 +149,7 @@ def _dispatch_ufunc(self, ufunc, method, *inputs, **kwargs):
     return apply(ufunc, inputs, kwargs)
 
 
-for _name in (*ARITHMETIC, *OTHER_OPERATORS):
+for _name in (*ARITHMETIC, *BITWISE, *OTHER_OPERATORS):
     _add_operator(_name)
 for _name in METHODS:
     setattr(ndarray, _name, FUNCTIONS[_name])

@@ -12,14 +12,13 @@ class Stream:
     def __init__(self, null=False, non_blocking=False):
         self._queue = None
         self.ptr, self.device_id = 0, -1
-        self.is_non_blocking = non_blocking
         if not null:
-            self._create_queue()
+            self._create_queue(non_blocking)
 
     @locked
-    def _create_queue(self):
+    def _create_queue(self, non_blocking):
         card = current().activate()
-        self._queue = Queue(card, self.is_non_blocking)
+        self._queue = Queue(card, non_blocking)
         self.ptr, self.device_id = self._queue.handle, card.id
 
     def __enter__(self):

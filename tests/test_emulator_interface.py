@@ -1,0 +1,103 @@
+"""The emulator's two entry points, and the stand-in's names against the real CuPy's."""
+
+import importlib
+import inspect
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.emulator import EmulatorError, emulate
+from tests.emulator.stand_in import CONTENTS
+
+ROOT = Path(__file__).parent.parent
+NEVER_CALLED = ("cupy.cuda.Graph",)  # end_capture() makes it
+# CuPy takes these through **kwargs.
+UNLISTED_KEYWORDS = {"RawKernel.__call__": ["shared_mem", "stream"]}
+
+
+def test_emulate_restores_the_modules_and_swaps_only_the_machine(monkeypatch):
+    outer = object()
+    monkeypatch.setitem(sys.modules, "cupy", outer)
+    with emulate():
+        first = importlib.import_module("cupy")
+        stale = first.zeros(1)
+    with emulate("h100"):
+        assert importlib.import_module("cupy") is first
+        assert importlib.import_module("cupy.cuda").Device().compute_capability == "90"
+        with pytest.raises(EmulatorError, match="another emulate"):
+            stale.get()
+    assert sys.modules["cupy"] is outer
+
+
+@pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])
+def test_command_passes_arguments_and_status_through(tmp_path, monkeypatch, target):
+    (tmp_path / "script.py").write_text(
+        "import cupy, json, sys\n"
+        "name = cupy.cuda.runtime.getDeviceProperties(2)['name'].decode()\n"
+        "print(json.dumps([name, *sys.argv[1:]]))\n"
+        "sys.exit(7)\n"
+    )
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
+    arguments = ["--seed", "x", "--", "-m", "--help"]
+    command = [sys.executable, "-m", "tests.emulator", "--profile", "h100", "--devices=3"]
+    result = subprocess.run(
+        [*command, *target, *arguments], cwd=tmp_path, capture_output=True, check=False
+    )
+    assert result.returncode == 7, result.stderr
+    assert json.loads(result.stdout) == ["Emulated H100", *arguments]
+
+
+def parameter_names(function):
+    """From the signature, or else from the first line of the docstring, where Cython puts it."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+        stars = {inspect.Parameter.VAR_POSITIONAL: "*", inspect.Parameter.VAR_KEYWORD: "**"}
+        names = [stars.get(parameter.kind, "") + parameter.name for parameter in parameters]
+    except (TypeError, ValueError):
+        names = ["*args"]
+    if names[:1] != ["*args"]:
+        return names
+    listed = re.match(r"\s*[\w.]+\((.*?)\)(?: ->.*)?$", function.__doc__ or "", re.MULTILINE)
+    return re.findall(r"(?:^|, )(?:\w+ )?(\**\w+)(?==|,|:|$)", listed[1]) if listed else None
+
+
+def stand_in_callables():
+    """The module, class (or None) and name of everything that the stand-in offers."""
+    for module, contents in CONTENTS.items():
+        for name, value in contents.items():
+            yield module, None, name, value
+            if inspect.isclass(value) and value.__module__.startswith("tests."):
+                for member, attribute in vars(value).items():
+                    if not member.startswith("_") or member in ("__call__", "__dlpack__"):
+                        yield module, name, member, attribute
+
+
+def test_every_name_and_signature_is_cupys():
+    real = pytest.importorskip("cupy")
+    if real.ndarray is CONTENTS["cupy"]["ndarray"]:
+        pytest.skip("the whole test run is emulated")
+    compared = 0
+    for module, class_name, name, ours in stand_in_callables():
+        owner = real
+        for part in [*module.split(".")[1:], *filter(None, [class_name])]:
+            owner = getattr(owner, part)
+        theirs = getattr(owner, name)
+        if not (callable(ours) and ours.__module__.startswith("tests.")):
+            continue
+        label = f"{class_name or module}.{name}"
+        their_names = parameter_names(theirs)
+        if their_names is None or label in NEVER_CALLED:
+            continue
+        skipped = 1 if class_name else 0  # self
+        their_names = [n for n in their_names if n != "self"] + UNLISTED_KEYWORDS.get(label, [])
+        parameters = list(inspect.signature(ours).parameters.values())[skipped:]
+        positional = [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD]
+        keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
+        assert positional == their_names[: len(positional)], label
+        assert keywords <= set(their_names), label
+        compared += 1
+    assert compared > 120
