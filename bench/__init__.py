@@ -1,0 +1,1 @@
+"""Checks and measurements that run from the root of a checkout."""

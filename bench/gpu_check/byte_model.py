@@ -1,0 +1,45 @@
+"""The least bytes that each kernel must read and write to give a model.
+
+It counts one limb, no dropped split, no flush of a table and no unused part of a sector. So the
+bandwidth that follows from it is the useful part of what the memory delivers.
+"""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from bench import internals
+from bench.tables import Table
+
+_BIN, _ROW_INDEX, _REAL, _LIMB_PAIR, _DERIVATIVES, _PRIORITY, _CELL = 1, 4, 8, 8, 16, 8, 24
+_ROWS_FOR_COUNTING_BINS = 50_000
+
+
+def least_bytes(model: Any, table: Table, launches: Mapping[str, int]) -> dict[str, int]:
+    """For one fit of `model` on `table`. Kernels that move next to nothing are left out."""
+    rows, features = table.X.shape
+    roots = internals.root_rows(model)
+    trees, sampled = len(roots), roots.sum()
+    outputs = trees // model.n_estimators
+    children, has_grandchildren = internals.split_rows(model)
+    # Rows need to move, and to be summed again, only on the way to a further split.
+    searched = children[has_grandchildren]
+    columns = table.X[:_ROWS_FOR_COUNTING_BINS].T
+    histogram = _CELL * sum(min(len(np.unique(column)), model.max_bin) for column in columns)
+    counted = {
+        "bin_rows": rows * features * (table.X.itemsize + _BIN),
+        "copy_columns": rows * features * 2 * _BIN,
+        "compute_gradients": rows * (model.n_estimators * _REAL + trees * (_REAL + _DERIVATIVES)),
+        "rank_rows": launches.get("rank_rows", 0) * rows * (outputs * _DERIVATIVES + _PRIORITY),
+        "draw_sample": launches.get("draw_sample", 0) * rows * _PRIORITY,
+        "count_exponents": sampled * (_ROW_INDEX + _DERIVATIVES),
+        "quantise_rows": sampled * (_ROW_INDEX + _DERIVATIVES + _LIMB_PAIR),
+        "partition_rows": searched.sum() * (2 * _ROW_INDEX + _BIN),
+        "clear_histograms": (trees + len(searched)) * histogram,
+        "build_histograms": (sampled + searched.min(axis=1).sum())
+        * (_ROW_INDEX + _LIMB_PAIR + features * _BIN),
+        "find_splits": (trees + 2 * len(searched)) * histogram,
+        "update_scores": trees * rows * 2 * _REAL + children.sum() * _BIN,
+    }
+    return {kernel: int(count) for kernel, count in counted.items()}

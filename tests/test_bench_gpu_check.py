@@ -1,0 +1,210 @@
+"""The dry run of bench.gpu_check, and how its runner treats jobs that go wrong."""
+
+import json
+import math
+import os
+import subprocess
+import sys
+import time
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+import numpy as np
+import pytest
+
+from bench import internals
+from bench.gpu_check import huge, parity, peers, provenance, sanitizer
+from bench.gpu_check.__main__ import main
+from bench.gpu_check.byte_model import least_bytes
+from bench.gpu_check.jobs import ROOT, Job, run_job
+from bench.gpu_check.mixes import Mix
+from bench.gpu_check.stages import STAGES, Stage
+from bench.libraries import LIBRARIES
+from bench.synthetic import Shape
+from bench.tables import Table
+from gpuboost import GPUBoostRegressor
+
+AMPLE_SECONDS = 600
+
+
+def read_results(folder):
+    return {path.stem: json.loads(path.read_text()) for path in folder.iterdir()}
+
+
+def records_by_job(result):
+    return {job["name"]: job["records"] for job in result["jobs"]}
+
+
+def test_dry_run_passes_every_stage_and_reports_no_time(tmp_path):
+    options = ["--dry-run", "--out", tmp_path, "--commit", "abc123", "--budget", "3000"]
+    run = subprocess.run(
+        [sys.executable, "-m", "bench.gpu_check", *options],
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
+    results = read_results(tmp_path)
+    assert results.keys() == STAGES.keys()
+    for result in results.values():
+        assert (result["status"], result["emulated"], result["commit"]) == (
+            "passed",
+            True,
+            "abc123",
+        )
+        assert result["hardware"]["gpu"] == "Emulated T4"
+        assert result["hardware"]["peak_gb_per_second"] == 320  # a T4's data sheet
+        for job in result["jobs"]:
+            assert job["status"] != "failed", job
+            for record in job["records"]:
+                assert set(record.get("timing", {}).values()) <= {"emulated"}
+
+    mixes = [record for job in results["parity"]["jobs"] for record in job["records"]]
+    assert len({record["fingerprint"] for record in mixes}) == len(mixes) > 1
+    assert [len(records) for records in records_by_job(results["huge"]).values()] == [2, 2]
+    assert (
+        set(results["sanitizer"]["jobs"][0]["records"][-1]["kernels"]) == internals.kernel_names()
+    )
+
+    timed = {record["case"]: record for record in records_by_job(results["kernels"])["goss"]}
+    for kernel in ("build_histograms", "partition_rows", "draw_sample"):
+        assert timed[kernel]["least_bytes"] > 0
+        assert "share_of_bandwidth" in timed[kernel]["timing"]
+    assert timed["compute_gradients"]["launches"] == 2
+
+    fits = records_by_job(results["peers"])
+    assert fits.keys() == LIBRARIES.keys()
+    for ours, theirs in zip(fits["gpuboost"], fits["lightgbm"], strict=True):
+        assert (ours["device"], theirs["device"]) == ("cuda", "cpu")
+        assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.05)
+
+
+def report_one():
+    yield {"case": "fine"}
+
+
+def report_nothing():
+    yield from ()
+
+
+def crash_after_one():
+    yield from report_one()
+    os._exit(7)
+
+
+def hang():
+    time.sleep(AMPLE_SECONDS)
+    yield from report_one()
+
+
+def with_one_wrong_target_on_the_gpu(work):
+    fit = GPUBoostRegressor.fit
+
+    def faulty_fit(self, X, y, sample_weight=None):
+        if self.device == "cuda":
+            y = np.append(y[:-1], y[-1] + 1)
+        return fit(self, X, y, sample_weight)
+
+    with patch.object(GPUBoostRegressor, "fit", faulty_fit):
+        yield from work()
+
+
+def test_mismatches_and_crashes_fail_their_stage_and_stop_no_other(tmp_path):
+    def faulty(compare, *arguments):
+        return Job(
+            "faulty", partial(with_one_wrong_target_on_the_gpu, partial(compare, *arguments))
+        )
+
+    jobs = {
+        "parity": [faulty(parity.compare, [Mix(Shape(100, 3, 0), {"n_estimators": 1})])],
+        "huge": [faulty(huge.compare, 300, 8)],
+        "crash": [Job("crash", crash_after_one), Job("next", report_one)],
+        "optional": [Job("peer", report_nothing, required=False), Job("ours", report_one)],
+        "absent": [Job("tool", report_one, skip_reason="not installed")],
+    }
+    stages = {name: Stage(lambda dry_run, own=own: own, weight=1) for name, own in jobs.items()}
+    assert main(["--dry-run", "--out", str(tmp_path), "--budget", "3000"], stages) == 1
+
+    results = read_results(tmp_path)
+    statuses = [results[name]["status"] for name in jobs]
+    assert statuses == ["failed", "failed", "failed", "passed", "skipped"]
+    faults = records_by_job(results["parity"])["faulty"][0]["faults"]
+    assert sum("fingerprint differs" in fault for fault in faults) == 2
+    assert sum("prediction(s) differ" in fault for fault in faults) == 2
+    on_host, on_device = records_by_job(results["huge"])["faulty"]
+    assert on_host["faults"] and on_device["faults"]
+    crashed, following = results["crash"]["jobs"]
+    assert (crashed["reason"], crashed["records"]) == ("exit status 7", [{"case": "fine"}])
+    assert following["status"] == "passed"
+    assert results["optional"]["jobs"][0]["reason"] == "it reported nothing"
+
+    assert main(["absent", "--dry-run", "--out", str(tmp_path / "alone")], stages) == 0
+    assert read_results(tmp_path / "alone").keys() == {"absent"}
+
+
+def test_a_job_is_stopped_at_its_limit():
+    result = run_job(Job("hang", hang), 1, emulated=False)
+    assert (result["status"], result["reason"]) == ("failed", "stopped at its limit of 1 s")
+
+
+@pytest.mark.parametrize("found", [math.nextafter(0.0, 1.0), -0.0, math.nan])
+def test_predictions_are_compared_by_their_bits(found):
+    assert parity.prediction_faults(np.array([1.0, 0.0]), np.array([1.0, 0.0]), "host") == []
+    (fault,) = parity.prediction_faults(np.array([1.0, found]), np.array([1.0, 0.0]), "host")
+    assert fault.endswith("from row 1")
+
+
+def test_huge_shapes_put_their_signal_past_two_to_the_31():
+    rows, features = huge.SHAPES["tall"]
+    assert (rows - rows // 50) * features > 2**31 and rows * (features - 2) > 2**31
+    rows, features = huge.SHAPES["wide"]
+    assert rows * (features - 32) > 2**31
+
+
+@pytest.mark.parametrize(
+    ("script", "status"),
+    [
+        (None, "skipped"),
+        ('while [ "$1" != "$PYTHON" ]; do shift; done; exec "$@"', "passed"),
+        ("echo 'Invalid __global__ read'; exit 99", "failed"),
+        ("echo 'Error: Device not supported'; exit 99", "skipped"),
+    ],
+)
+def test_the_sanitizer_decides_the_status(script, status, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", str(tmp_path))
+    monkeypatch.setenv("CUDA_PATH", str(tmp_path))
+    monkeypatch.setenv("PYTHON", sys.executable)
+    if script:
+        program = tmp_path / "compute-sanitizer"
+        program.write_text(f"#!/bin/sh\n{script}\n")
+        program.chmod(0o755)
+    job = replace(sanitizer.jobs(dry_run=False)[0], work=report_one)
+    result = run_job(job, AMPLE_SECONDS, emulated=False)
+    assert result["status"] == status
+    assert ("Invalid __global__ read" in result.get("log", "")) == (status == "failed")
+
+
+def test_a_real_run_asks_every_library_for_the_gpu():
+    assert {job.work.args[2] for job in peers.jobs(dry_run=False)} == {"cuda"}
+
+
+@pytest.mark.parametrize(
+    "arguments", [["--dry-run", "--out", str(provenance.RESULTS / "t4")], ["nonsense"]]
+)
+def test_bad_arguments_are_refused(arguments):
+    with pytest.raises(SystemExit) as refusal:
+        main(arguments)
+    assert refusal.value.code == 2
+
+
+def test_byte_model_on_a_known_tree():
+    # The root's 100 rows go 70 and 30, and the 70 go 40 and 30.
+    x = np.repeat([0.0, 1.0, 2.0], [40, 30, 30])
+    table = Table(np.stack([x, np.zeros(100)], axis=1), x**4, classes=0)
+    model = GPUBoostRegressor(n_estimators=1, num_leaves=3, device="cpu").fit(table.X, table.y)
+    moved = least_bytes(model, table, launches={})
+    assert moved["partition_rows"] == 100 * (4 + 1 + 4)
+    assert moved["build_histograms"] == (100 + 30) * (4 + 8 + 2)
+    assert moved["update_scores"] == 100 * 16 + 100 + 70
+    assert moved.keys() <= internals.kernel_names()
