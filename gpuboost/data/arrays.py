@@ -79,7 +79,7 @@ def _adopt(data: Any, name: str) -> Any:
 def _as_numbers(data: Any, name: str) -> np.ndarray:
     if np.isscalar(data):
         return np.asarray(data)
-    if "category" in map(str, getattr(data, "dtypes", ()) if np.ndim(data) == 2 else ()):
+    if getattr(data, "ndim", None) == 2 and "category" in map(str, getattr(data, "dtypes", ())):
         raise ValueError(f"{name} has categorical columns. Encode them as numbers.")
     array: np.ndarray = check_array(
         data,
