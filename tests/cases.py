@@ -1,0 +1,211 @@
+"""Seeded training problems, and the comparison of the two backends on them."""
+
+import zlib
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from tests.support import tuned
+
+LOSSES = ("squared_error", "logistic", "softmax")
+DTYPES = (
+    *("float16", "float32", "float64", "bool"),
+    *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
+)
+FEATURE_COUNTS = (1, 2, 4, 5, 9, 20, 33, 70)
+# How to store a table, and the view of that storage which shows the table again.
+LAYOUTS = {
+    "rows": (lambda X: X, lambda stored: stored),
+    "columns": (lambda X: X.T, lambda stored: stored.T),
+    "strided": (lambda X: X.repeat(2, 0).repeat(3, 1), lambda stored: stored[1::2, 2::3]),
+    "reversed": (lambda X: X[::-1, ::-1], lambda stored: stored[::-1, ::-1]),
+}
+# A learning rate above 1/2 starts the sampling in the second round.
+GOSS = {"data_sample_strategy": "goss", "learning_rate": 0.6}
+
+
+def table(loss="squared_error", rows=600, features=5, seed=0, classes=3):
+    """Normal features and a noisy target, which depends on the first, middle and last of them."""
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(rows, features))
+    y = X[:, 0] + np.sin(2 * X[:, -1]) + X[:, features // 2] * X[:, 0] + rng.normal(0, 0.3, rows)
+    if loss != "squared_error":
+        y = y.argsort().argsort() * (2 if loss == "logistic" else classes) // rows
+    return X, y
+
+
+def estimator(loss="squared_error", **params):
+    """A small model, on the CPU unless `params` say otherwise."""
+    kind = GPUBoostRegressor if loss == "squared_error" else GPUBoostClassifier
+    return kind(**{"n_estimators": 3, "num_leaves": 8, "device": "cpu"} | params)
+
+
+def fingerprint(model):
+    return model.booster_.fingerprint()
+
+
+def raw_scores(model, X):
+    return model.booster_.predict(X, raw_score=True, device="cpu")
+
+
+def assert_same_bits(found, expected):
+    np.testing.assert_array_equal(found, expected, strict=True)
+    assert found.tobytes() == expected.tobytes()
+
+
+@dataclass
+class Case:
+    X: Any = None
+    y: Any = None
+    weights: Any = None
+    loss: str = "squared_error"
+    params: dict = field(default_factory=dict)
+    tuning: dict = field(default_factory=dict)
+    layout: str = "rows"
+    on_device: bool = False
+
+    def matrix(self, xp):
+        store, view = LAYOUTS[self.layout]
+        return view(xp.asarray(np.ascontiguousarray(store(self.X))))
+
+    def fit(self, device, xp=np):
+        weights = None if self.weights is None else xp.asarray(self.weights)
+        model = estimator(self.loss, **self.params, device=device)
+        return model.fit(self.matrix(xp), xp.asarray(self.y), sample_weight=weights)
+
+
+def assert_parity(case):
+    """Trains and predicts on both backends, and returns the model. Only CUDA's is tuned."""
+    import cupy
+
+    expected = case.fit("cpu")
+    with tuned(**case.tuning):
+        model = case.fit("cuda", cupy if case.on_device else np)
+        assert model.device_.startswith("cuda:")
+        assert fingerprint(model) == fingerprint(expected)
+        for method in ("predict", "predict_proba", "decision_function"):
+            if hasattr(model, method):
+                found = getattr(model, method)(case.matrix(cupy)).get()
+                assert_same_bits(found, getattr(expected, method)(case.matrix(np)))
+    return model
+
+
+def pick(rng, *options):
+    return options[rng.integers(len(options))]
+
+
+def _choose_table(case, rng):
+    case.loss = pick(rng, *LOSSES)
+    rows = int(rng.integers(*pick(rng, (30, 200), (200, 1500), (2000, 5000))))
+    features = pick(rng, *(count for count in FEATURE_COUNTS if rows * count < 25_000))
+    classes = pick(rng, 3, 4, 7) if rows * features < 10_000 else 3
+    case.X, case.y = table(case.loss, rows, features, rng, classes)
+
+
+def _choose_outliers(case, rng):
+    if case.loss == "squared_error":
+        case.y[rng.integers(len(case.y), size=3)] *= pick(rng, 1, 1, 1e5, 1e10)
+        case.y *= pick(rng, 1, 1, 1e-30, 1e30)
+
+
+def _choose_columns(case, rng):
+    for column in case.X.T:
+        kind = rng.integers(8)
+        if kind == 0:
+            column[:] = column.round()
+        elif kind == 1:
+            column[column < 0.8] = 0
+        elif kind == 2 and case.X.shape[1] > 2:
+            column[:] = pick(rng, 1.0, case.X[:, 0])
+
+
+def _choose_dtype(case, rng):
+    dtype = np.dtype(pick(rng, *DTYPES) if rng.random() < 0.5 else pick(rng, "f4", "f8"))
+    if dtype.kind == "b":
+        case.X = case.X > 0
+    elif dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        shares = np.clip(case.X / 8 + 0.5, 0, 0.999)
+        case.X = limits.min + shares * (float(limits.max) - limits.min)
+    case.X = case.X.astype(dtype)
+
+
+def _choose_special_values(case, rng):
+    if case.X.dtype.kind != "f":
+        return
+    tiny = np.finfo(case.X.dtype).smallest_subnormal
+    for value in (np.nan, np.nan, np.inf, -np.inf, -0.0, tiny, -tiny):
+        shares = rng.choice([0, 0.02, 0.3 if np.isnan(value) else 0], case.X.shape[1])
+        if rng.random() < 0.4:
+            case.X[rng.random(case.X.shape) < shares] = value
+
+
+def _choose_weights(case, rng):
+    rows = len(case.y)
+    spread = pick(rng, None, None, 0.3, 3, 8)
+    if spread:
+        case.weights = rng.lognormal(0, spread, rows)
+        case.weights[rng.random(rows) < pick(rng, 0, 0.2)] = 0
+
+
+def _choose_tree_params(case, rng):
+    case.params |= {
+        "n_estimators": pick(rng, 2, 3, 4),
+        "learning_rate": pick(rng, 0.1, 0.6, 1.0),
+        "num_leaves": pick(rng, 2, 3, 7, 16, 40),
+        "max_depth": pick(rng, -1, -1, -1, 2, 4),
+        "max_bin": pick(rng, 2, 15, 63, 255, 255),
+        "min_child_samples": pick(rng, 1, 3, 10),
+        "min_child_weight": pick(rng, 0, 1e-3, 1.0),
+        "min_split_gain": pick(rng, 0, 0, 0.2),
+        "reg_alpha": pick(rng, 0, 0, 0.3),
+        "reg_lambda": pick(rng, 0, 2.0),
+        "max_delta_step": pick(rng, "auto", "auto", 0, 0.7),
+    }
+
+
+def _choose_sampling(case, rng):
+    if rng.random() < 0.4:
+        top_rate, other_rate = pick(rng, (0.2, 0.1), (0.05, 0.5), (0.5, 0.5))
+        seed = int(rng.integers(2**64, dtype=np.uint64))
+        case.params |= GOSS | {"top_rate": top_rate, "other_rate": other_rate, "random_state": seed}
+
+
+def _choose_placement(case, rng):
+    case.layout, case.on_device = pick(rng, *LAYOUTS), pick(rng, False, True)
+
+
+def _choose_tuning(case, rng):
+    case.tuning |= {
+        "batch_size": pick(rng, None, 1, 2, 5),
+        "histogram_slots": pick(rng, None, None, 2, 3, 7),
+        "tree_count": pick(rng, None, 1, 2),
+        "column_copy": pick(rng, True, False),
+        "graphs": pick(rng, True, False),
+        "multiprocessors": pick(rng, None, 1, 3),
+        "chunk_bytes": pick(rng, None, 4096),
+    }
+
+
+# To cover a new option, add a step. Each has its own random stream, so the others draw as before.
+STEPS = (
+    _choose_table,
+    _choose_outliers,
+    _choose_columns,
+    _choose_dtype,
+    _choose_special_values,
+    _choose_weights,
+    _choose_tree_params,
+    _choose_sampling,
+    _choose_placement,
+    _choose_tuning,
+)
+
+
+def random_case(seed):
+    case = Case()
+    for step in STEPS:
+        step(case, np.random.default_rng([seed, zlib.crc32(step.__name__.encode())]))
+    return case

@@ -1,0 +1,136 @@
+"""Plain, slow versions of what the engine does, which share no code with it."""
+
+import math
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tests.support import initial_scores_of, is_leaf, trees_of
+
+
+def rows_by_node(tree, X):
+    """The rows of `X` that reach each node."""
+    reached = {0: np.arange(len(X))}
+    for index, node in enumerate(tree):
+        if not is_leaf(node):
+            rows = reached[index]
+            values = X[rows, node["feature"]]
+            left = np.where(np.isnan(values), node["missing_left"], values <= node["threshold"])
+            reached[node["left"]], reached[node["left"] + 1] = rows[left], rows[~left]
+    return [reached[index] for index in range(len(tree))]
+
+
+def depth_of(tree, index=0):
+    if is_leaf(tree[index]):
+        return 0
+    return 1 + max(depth_of(tree, tree[index]["left"] + side) for side in (0, 1))
+
+
+def staged_scores(model, X):
+    """The scores, as (rows, outputs), before each round and after the last."""
+    stages = [np.tile(initial_scores_of(model), (len(X), 1))]
+    for position, tree in enumerate(trees_of(model)):
+        output = position % stages[0].shape[1]
+        if output == 0:
+            stages.append(stages[-1].copy())
+        for node, rows in zip(tree, rows_by_node(tree, X), strict=True):
+            if is_leaf(node):
+                stages[-1][rows, output] += node["value"]
+    return stages
+
+
+def row_losses(loss, scores, y):
+    if loss == "squared_error":
+        return (scores[:, 0] - y) ** 2 / 2
+    if loss == "logistic":
+        return np.logaddexp(0, scores[:, 0]) - y * scores[:, 0]
+    return np.logaddexp.reduce(scores, axis=1) - scores[np.arange(len(y)), y]
+
+
+def finite_differences(loss, scores, y, output, step=1e-3):
+    """Each row's first and second derivative by one output's score."""
+    nudge = step * (np.arange(scores.shape[1]) == output)
+    below, at, above = (row_losses(loss, scores + sign * nudge, y) for sign in (-1, 0, 1))
+    return (above - below) / (2 * step), (above - 2 * at + below) / step**2
+
+
+class Split(NamedTuple):
+    gain: float
+    feature: int
+    missing_left: bool
+    left: np.ndarray
+    right: np.ndarray
+
+
+@dataclass
+class Node:
+    rows: np.ndarray
+    depth: int
+    step: float
+    best: Split | None
+    left: int | None = None
+
+
+@dataclass
+class BruteForce:
+    """Grows one tree best-first, one split at a time, by trying every threshold on the raw rows."""
+
+    X: np.ndarray
+    gradients: np.ndarray
+    hessians: np.ndarray
+    num_leaves: int
+    min_child_samples: int
+    max_depth: float = math.inf
+    min_child_weight: float = 0.0
+    min_split_gain: float = 0.0
+    reg_alpha: float = 0.0
+    reg_lambda: float = 0.0
+    max_delta_step: float = math.inf
+
+    def grow(self):
+        nodes = [self._node(np.arange(len(self.X)), 0)]
+        for _ in range(self.num_leaves - 1):
+            waiting = [node for node in nodes if node.best and node.left is None]
+            if not waiting:
+                break
+            node = max(waiting, key=lambda node: node.best.gain)
+            node.left = len(nodes)
+            nodes += [
+                self._node(rows, node.depth + 1) for rows in (node.best.left, node.best.right)
+            ]
+        return nodes
+
+    def _node(self, rows, depth):
+        splits = self._splits(rows) if depth < self.max_depth else ()
+        best = max(splits, key=lambda split: split.gain, default=None)
+        return Node(rows, depth, self._solve(rows)[0], best)
+
+    def _solve(self, rows):
+        """The step that minimises the penalised quadratic loss, and twice what it saves."""
+        gradient = self.gradients[rows].sum()
+        curvature = self.hessians[rows].sum() + self.reg_lambda
+        size = min(max(abs(gradient) - self.reg_alpha, 0) / curvature, self.max_delta_step)
+        step = -math.copysign(size, gradient)
+        return step, -2 * (gradient * step + curvature * step**2 / 2 + self.reg_alpha * size)
+
+    def _splits(self, rows):
+        unsplit = self._solve(rows)[1]
+        for feature, values in enumerate(self.X[rows].T):
+            missing = np.isnan(values)
+            for threshold in np.unique(values[~missing]):
+                for missing_left in (False, True) if missing.any() else (None,):
+                    goes_left = (values <= threshold) | (missing & bool(missing_left))
+                    left, right = rows[goes_left], rows[~goes_left]
+                    if not (self._may_be_leaf(left) and self._may_be_leaf(right)):
+                        continue
+                    gain = self._solve(left)[1] + self._solve(right)[1] - unsplit
+                    side = len(left) >= len(right) if missing_left is None else missing_left
+                    if gain > self.min_split_gain + 1e-12 * unsplit:
+                        yield Split(gain, feature, side, left, right)
+
+    def _may_be_leaf(self, rows):
+        return (
+            len(rows) >= self.min_child_samples
+            and self.hessians[rows].sum() >= self.min_child_weight
+        )

@@ -1,0 +1,190 @@
+"""Every use that tests make of gpuboost's internals, so that a refactoring has one file to mend."""
+
+import re
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
+from functools import partial
+from unittest.mock import patch
+
+from gpuboost import layout
+from gpuboost.backends import selection
+from gpuboost.backends.cpu import arithmetic, quantise
+from gpuboost.backends.cuda import (
+    binning,
+    budget,
+    kernels,
+    predict,
+    probe,
+    runtime,
+    source,
+    transfer,
+)
+from gpuboost.backends.protocol import Tuning
+from gpuboost.data import edges
+from tests.emulator import emulate
+
+FLUSH_ROWS = layout.FLUSH_ROWS
+LIMB_BITS = layout.LIMB_BITS
+BIN_SAMPLE_ROWS = edges.SAMPLE_ROWS
+MIN_GPU_WALKS = selection.MIN_GPU_WALKS
+# The sizes at which a kernel takes another warp, block, chunk or path.
+ROW_LIMITS = {
+    layout.WARP_SIZE,
+    layout.DIRECT_ROWS,
+    layout.ROW_THREADS,
+    layout.HISTOGRAM_THREADS,
+    layout.CHUNK_ROWS,
+    layout.MIN_SPAN,
+    layout.MIN_SPAN - layout.BUILD_OVERHEAD,
+    layout.HISTOGRAM_THREADS * layout.ROWS_IN_FLIGHT,
+    layout.FLUSH_ROWS,
+}
+FEATURE_LIMITS = {4, 8, 16, layout.WARP_SIZE, 2 * layout.WARP_SIZE}
+LEAF_LIMITS = {layout.WARP_SIZE, layout.ROW_THREADS, layout.PLAN_THREADS, 2 * layout.PLAN_THREADS}
+
+portable_exp = arithmetic.portable_exp
+
+
+# Models
+
+
+def trees_of(model):
+    """Record arrays of nodes, by round and then by output. Node 0 is the root."""
+    return model.booster_.forest.trees()
+
+
+def initial_scores_of(model):
+    return model.booster_.forest.initial_scores
+
+
+def is_leaf(nodes):
+    return nodes["feature"] == layout.LEAF
+
+
+# Cards
+
+
+def _forget_kernels():
+    for cached in (kernels._module, kernels.load_kernel, source.assemble, source.signatures):
+        cached.cache_clear()
+
+
+@contextmanager
+def _fresh_process():
+    """As if gpuboost had never looked for a GPU, both inside the block and after it."""
+
+    def forget():
+        _forget_kernels()
+        probe.ask_driver.cache_clear()
+        selection._warn_once.cache_clear()
+
+    forget()
+    try:
+        with patch.object(probe, "_started_in", None):
+            yield
+    finally:
+        forget()
+
+
+@contextmanager
+def emulated(**options):
+    """`emulate`, with nothing carried over from or to another card."""
+    with _fresh_process(), emulate(**options) as machine:
+        yield machine
+
+
+def has_real_gpu():
+    with _fresh_process():
+        try:
+            probe.usable_card(None)
+        except probe.GpuUnavailableError:
+            return False
+    return True
+
+
+def driver_answering(status, version=13000):
+    """Stands in for the NVIDIA driver: its start-up status, or None if it is not installed."""
+    return patch.object(probe, "ask_driver", lambda: (status, version))
+
+
+# Choices that must not change a model
+
+
+@contextmanager
+def tuned(*, multiprocessors=None, chunk_bytes=None, **knobs):
+    """Makes estimators use `Tuning(**knobs)`.
+
+    With few `multiprocessors` or `chunk_bytes`, small inputs take the loops of large ones.
+    """
+    with ExitStack() as stack:
+
+        def override(owner, name, value):
+            stack.enter_context(patch.object(owner, name, value))
+
+        for name in ("CpuBackend", "CudaBackend"):
+            override(selection, name, partial(getattr(selection, name), tuning=Tuning(**knobs)))
+        if multiprocessors:
+            limits_of = runtime.Limits.of
+            override(
+                runtime.Limits,
+                "of",
+                lambda card: replace(limits_of(card), multiprocessors=multiprocessors),
+            )
+        if chunk_bytes:
+            override(transfer, "CHUNK_BYTES", chunk_bytes)
+            override(predict, "CHUNK_BYTES", chunk_bytes)
+            override(binning, "SORT_CELLS", chunk_bytes // 8)
+        yield
+
+
+@contextmanager
+def recorded_limb_counts():
+    """Yields a set that collects the limb counts which the NumPy backend chooses."""
+    seen, choose_width = set(), quantise.choose_width
+
+    def recording(*arguments):
+        bits, unit = choose_width(*arguments)
+        seen.add(-(-bits // LIMB_BITS))
+        return bits, unit
+
+    with patch.object(quantise, "choose_width", recording):
+        yield seen
+
+
+# Kernel sources
+
+
+@contextmanager
+def edited_kernels(edit):
+    """Compiles `edit(file name, text)` in place of each kernel file and header."""
+    read = source._read
+    _forget_kernels()
+    try:
+        with patch.object(source, "_read", lambda name: edit(name, read(name))):
+            yield
+    finally:
+        _forget_kernels()
+
+
+@contextmanager
+def rows_stored_as_if(row_count, pretended_count):
+    """Lays out a fit of `row_count` rows as one of `pretended_count`, and visits the real ones.
+
+    Kernels then compute the offsets of a huge table, in the time of a small one. Not for GOSS,
+    whose weights depend on the count.
+    """
+    bins_shape, buffers, launch = binning.bins_shape, budget.Sizes.buffers, kernels.Launch
+
+    def stretched_launch(card, kernel, grid, threads, arguments, *rest):
+        arguments = arguments | {"row_count": pretended_count}
+        return launch(card, kernel, grid, threads, arguments, *rest)
+
+    with (
+        patch.object(binning, "bins_shape", lambda _, *rest: bins_shape(pretended_count, *rest)),
+        patch.object(
+            budget.Sizes, "buffers", lambda own: buffers(replace(own, row_count=pretended_count))
+        ),
+        patch.object(kernels, "Launch", stretched_launch),
+        edited_kernels(lambda _, text: re.sub(r"< row_count\b", f"< {row_count}", text)),
+    ):
+        yield

@@ -1,0 +1,147 @@
+"""Device memory is given back, is taken on the chosen card only, and its lack is explained."""
+
+import gc
+import re
+
+import numpy as np
+import pytest
+
+from tests.cases import GOSS, LOSSES, estimator, fingerprint, table
+from tests.support import MIN_GPU_WALKS, emulated
+
+MIB = 2**20
+
+
+@pytest.fixture(autouse=True)
+def without_cycle_collection():
+    """Memory that only the garbage collector frees is still held when `fit` returns."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+def assert_all_given_back(card):
+    assert card.peak_bytes > 0
+    assert card.held_bytes == 0
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_nothing_is_held_after_a_fit(emulator, loss):
+    X, y = table(loss)
+    model = estimator(loss, device="cuda", **GOSS).fit(X, y, np.arange(len(y)) % 3)
+    assert model.device_ == "cuda:0"
+    assert_all_given_back(emulator.devices[0])
+
+
+def test_only_the_callers_arrays_are_held_after_a_fit_on_them(emulator):
+    import cupy
+
+    X, y = map(cupy.asarray, table("softmax"))
+    before = emulator.devices[0].held_bytes
+    estimator("softmax", device="cuda").fit(X, y)
+    assert emulator.devices[0].held_bytes == before < emulator.devices[0].peak_bytes
+
+
+def test_nothing_is_held_after_predicting_a_host_batch(emulator):
+    model = estimator(n_estimators=2).fit(*table()).set_params(device="cuda")
+    model.predict(table(rows=MIN_GPU_WALKS // 2)[0])
+    assert_all_given_back(emulator.devices[0])
+
+
+@pytest.mark.parametrize(
+    ("params", "target", "message"), [({}, np.nan, "NaN"), ({"learning_rate": 1e90}, 0, "diverged")]
+)
+def test_nothing_is_held_by_the_traceback_of_a_failed_fit(emulator, params, target, message):
+    X, y = table()
+    y[3] = target
+    with pytest.raises(ValueError, match=message) as kept:
+        estimator(device="cuda", **params).fit(X, y)
+    assert kept.tb is not None
+    assert_all_given_back(emulator.devices[0])
+
+
+@pytest.mark.parametrize("phase", ["binning", "gradients", "grow", "update scores", "sample"])
+def test_an_interrupted_fit_holds_nothing_and_the_next_one_works(emulator, monkeypatch, phase):
+    nvtx = pytest.importorskip("nvtx")
+    annotate = nvtx.annotate
+
+    def interrupting(name, **options):
+        if name == phase:
+            raise KeyboardInterrupt
+        return annotate(name, **options)
+
+    model = estimator(device="cuda", **GOSS)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt) as kept:
+        patch.setattr(nvtx, "annotate", interrupting)
+        model.fit(*table())
+    assert kept.tb is not None
+    assert_all_given_back(emulator.devices[0])
+    assert fingerprint(model.fit(*table())) == fingerprint(estimator(**GOSS).fit(*table()))
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+def test_a_card_that_was_not_chosen_gets_no_memory_and_no_context(on_device):
+    X, y = table("logistic", rows=MIN_GPU_WALKS // 32)
+    with emulated(devices=3) as machine:
+        import cupy
+
+        if on_device:
+            cupy.cuda.runtime.setDevice(1)
+            X, y = cupy.asarray(X), cupy.asarray(y)
+            cupy.cuda.driver.ctxSetCurrent(0)  # like a new thread, which has chosen no card
+        device = "auto" if on_device else "cuda:1"
+        model = estimator("logistic", device=device, n_estimators=32, num_leaves=2).fit(X, y)
+        model.predict(X)
+        model.score(X, y)
+        assert model.device_ == "cuda:1"
+        assert machine.counters.launches["predict_scores"] > 0
+        assert [card.has_context for card in machine.devices] == [False, True, False]
+        assert [card.peak_bytes > 0 for card in machine.devices] == [False, True, False]
+
+
+def test_the_callers_card_and_stream_stay_current():
+    with emulated(devices=2):
+        import cupy
+
+        cupy.cuda.runtime.setDevice(1)
+        with cupy.cuda.Stream() as stream:
+            for device in ("cuda:0", "cuda:1"):
+                estimator(device=device).fit(*table())
+                assert cupy.cuda.runtime.getDevice() == 1
+                assert cupy.cuda.get_current_stream().ptr == stream.ptr
+
+
+def fit_within(memory_bytes, **params):
+    """The fingerprint or the MemoryError, and the most memory that was taken."""
+    X, y = table("softmax", rows=3000, features=6, classes=8)
+    with emulated(memory_bytes=int(memory_bytes)) as machine:
+        model = estimator("softmax", **{"device": "cuda", "n_estimators": 1} | params)
+        try:
+            outcome = fingerprint(model.fit(X, y))
+        except MemoryError as error:
+            outcome = error
+        assert machine.devices[0].held_bytes == 0
+    return outcome, machine.devices[0].peak_bytes
+
+
+def test_with_less_memory_a_fit_gives_the_same_model_or_says_what_it_needs():
+    expected, _ = fit_within(0, device="cpu")
+    _, unlimited = fit_within(2**30)
+    outcomes = [fit_within(limit)[0] for limit in np.geomspace(1000, unlimited / 3, 16)]
+    assert outcomes[-1] == expected
+    assert isinstance(outcomes[0], MemoryError)
+    for outcome in outcomes:
+        if outcome != expected:
+            assert re.search(r"[\d,.]+ (bytes|MiB)", str(outcome))
+            assert "cuda:0" in str(outcome)
+            assert "device='cpu'" in str(outcome)
+
+
+def test_the_need_that_the_message_states_is_enough():
+    limit = 0.5 * MIB
+    error, _ = fit_within(limit)
+    needed, free = map(float, re.findall(r"([\d.]+) MiB", str(error)))
+    assert needed > free
+    rounding = 0.1
+    outcome, _ = fit_within(limit + (needed - free + rounding) * MIB)
+    assert outcome == fit_within(0, device="cpu")[0]

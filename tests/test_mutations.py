@@ -1,0 +1,113 @@
+"""The tests can fail: faults that are planted in the real kernels are reported."""
+
+import numpy as np
+import pytest
+
+from tests.cases import GOSS, Case, assert_parity, table
+from tests.emulator import EmulatorError
+from tests.support import edited_kernels, emulated
+
+PLAIN_ADD = "([](auto* sum, auto term) { auto old = *sum; *sum += term; return old; })("
+
+
+def mutated(file, function, old, new):
+    """Replaces the first `old` from the definition of `function` on."""
+
+    def edit(name, text):
+        if name != file:
+            return text
+        start = text.find(old, text.index(f"{function}("))
+        if start < 0:
+            pytest.fail(f"{function} in {file} no longer has {old!r}")
+        return text[:start] + new + text[start + len(old) :]
+
+    return edited_kernels(edit)
+
+
+def exercise_every_kernel():
+    X, y = table("logistic", rows=2500, features=3)
+    X[::9, 1] = np.nan
+    weights = 1.0 + np.arange(len(y)) % 3
+    assert_parity(Case(X, y, weights, "logistic", GOSS | {"n_estimators": 2}))
+
+
+def test_the_kernels_pass_as_they_are():
+    with emulated(check=True) as machine:
+        exercise_every_kernel()
+    assert machine.counters.kernels["build_histograms"].shared_atomic_instructions > 0
+
+
+@pytest.mark.parametrize(
+    ("file", "function"),
+    [
+        ("binning.cu", "find_gaps"),
+        ("histogram.cu", "add_to_table"),
+        ("plan.cu", "choose_batch"),
+        ("quantise.cu", "count_exponents"),
+        ("sampling.cu", "count_digits"),
+        ("threads.cuh", "add_atomically"),
+        ("threads.cuh", "claim_for_warp"),
+    ],
+)
+def test_a_plain_add_in_place_of_an_atomic(file, function):
+    with (
+        pytest.raises(EmulatorError, match=f"race.*{file}"),
+        emulated(check=True),
+        mutated(file, function, "atomicAdd(", PLAIN_ADD),
+    ):
+        exercise_every_kernel()
+
+
+@pytest.mark.parametrize(
+    ("file", "function"),
+    [
+        ("binning.cu", "find_gaps"),
+        ("histogram.cu", "add_segment"),
+        ("leaves.cu", "finish_trees"),
+        ("plan.cu", "merge"),
+        ("plan.cu", "plan_round"),
+        ("quantise.cu", "count_exponents"),
+        ("sampling.cu", "count_digits"),
+        ("threads.cuh", "block_sum"),
+    ],
+)
+def test_a_dropped_barrier(file, function):
+    with (
+        pytest.raises(EmulatorError, match=r"race|unwritten"),
+        emulated(check=True),
+        mutated(file, function, "__syncthreads();", ""),
+    ):
+        exercise_every_kernel()
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "old", "new"),
+    [
+        ("gradients.cu", "compute_gradients", "targets[row]", "targets[row + 1]"),
+        # These two discard what they read, so the model cannot show the fault.
+        ("histogram.cu", "add_to_table", "segment.length - 1", "segment.length"),
+        ("partition.cu", "partition_rows", "split.count - 1", "split.count"),
+    ],
+)
+def test_a_read_one_element_past_an_array(file, function, old, new):
+    with (
+        pytest.raises(EmulatorError, match=f"out of bounds read.*{file}"),
+        emulated(check=True),
+        mutated(file, function, old, new),
+    ):
+        exercise_every_kernel()
+
+
+def test_another_rounding_in_the_last_bit_breaks_parity():
+    rounded_twice = "(scores[row] - target) * weight"
+    rounded_once = "(double)((long double)scores[row] * weight - (long double)target * weight)"
+    X, y = table()
+    # Three limbs, which keep the last bits of the largest gradients.
+    weights = np.random.default_rng(0).lognormal(0, 8, len(y))
+    with emulated():
+        assert_parity(Case(X, y, weights))
+        with (
+            pytest.raises(AssertionError),
+            mutated("gradients.cu", "compute_gradients", rounded_twice, rounded_once),
+        ):
+            assert_parity(Case(X, y, weights))

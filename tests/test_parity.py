@@ -1,0 +1,115 @@
+"""CUDA and NumPy give the same model and the same predictions, bit for bit."""
+
+import numpy as np
+import pytest
+
+from tests.cases import (
+    DTYPES,
+    LAYOUTS,
+    LOSSES,
+    Case,
+    assert_parity,
+    assert_same_bits,
+    estimator,
+    fingerprint,
+    random_case,
+    table,
+)
+from tests.support import MIN_GPU_WALKS, emulated, recorded_limb_counts, trees_of, tuned
+
+SEEDS = range(80)
+CHECKED_SEEDS = range(100, 124)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+def test_random_case(gpu, seed):
+    assert_parity(random_case(seed))
+
+
+@pytest.mark.parametrize("seed", CHECKED_SEEDS)
+def test_random_case_has_no_race_and_no_stray_access(seed):
+    with emulated(profile=("t4", "h100")[seed % 2], check=True, seed=seed):
+        assert_parity(random_case(seed))
+
+
+@pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])
+def test_the_random_cases_cover_every_option(seeds):
+    cases = [random_case(seed) for seed in seeds]
+    with recorded_limb_counts() as limb_counts:
+        models = [case.fit("cpu") for case in cases]
+    assert limb_counts == {1, 2, 3}
+    assert np.mean([len(trees_of(model)[-1]) > 1 for model in models]) > 0.75
+    assert {case.loss for case in cases} == set(LOSSES)
+    assert {case.layout for case in cases} == set(LAYOUTS)
+    for has_option in (
+        lambda case: case.weights is None,
+        lambda case: case.weights is None or case.weights.all(),
+        lambda case: np.isnan(case.X).any(),
+        lambda case: "top_rate" in case.params,
+        lambda case: case.on_device,
+    ):
+        assert {bool(has_option(case)) for case in cases} == {False, True}
+
+
+@pytest.mark.parametrize("seed", SEEDS[:30])
+def test_tuning_does_not_change_numpys_model(seed):
+    case = random_case(seed)
+    expected = fingerprint(case.fit("cpu"))
+    with tuned(**case.tuning):
+        assert fingerprint(case.fit("cpu")) == expected
+
+
+@pytest.mark.parametrize("weighted", [False, True])
+@pytest.mark.parametrize(("outlier", "limb_count"), [(1, 1), (1e5, 2), (1e10, 3)])
+def test_each_limb_count(gpu, outlier, limb_count, weighted):
+    X, y = table(rows=3000)
+    y = np.where(y > np.median(y), 1.0, -1.0)
+    y[:2] = outlier, -outlier
+    weights = np.tile([1.0, 1.0, 1.5], 1000) if weighted else None
+    with recorded_limb_counts() as limb_counts:
+        assert_parity(Case(X, y, weights, params={"n_estimators": 1}))
+    assert max(limb_counts) == limb_count
+
+
+def extremes_of(dtype):
+    if dtype == "bool":
+        return np.array([False, True])
+    if "int" in dtype:
+        least, most = np.iinfo(dtype).min, np.iinfo(dtype).max
+        return np.array([least, least // 2 + 1, most // 4 * 3, most], dtype)
+    limits = np.finfo(dtype)
+    tiny = limits.smallest_subnormal
+    positive = np.array([tiny, 2 * tiny, limits.smallest_normal, 1, limits.max, np.inf], dtype)
+    return np.concatenate([-positive, positive, np.array([0, np.nan], dtype)])
+
+
+@pytest.mark.parametrize("on_device", [False, True])
+@pytest.mark.parametrize("dtype", DTYPES)
+def test_the_extremes_of_each_dtype_are_told_apart(gpu, dtype, on_device):
+    X = extremes_of(dtype)[:, None]
+    y = np.arange(len(X), dtype=float)
+    params = {"n_estimators": 1, "learning_rate": 1, "num_leaves": 16, "min_child_samples": 1}
+    model = assert_parity(Case(X, y, params=params, on_device=on_device))
+    np.testing.assert_allclose(model.predict(X), y, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+def test_a_large_host_batch_is_predicted_on_the_gpu_in_chunks(emulator, loss):
+    model = estimator(loss, n_estimators=32).fit(*table(loss))
+    X, _ = table(rows=MIN_GPU_WALKS // 32 + 1, seed=1)
+    X[::7, 0] = np.nan
+    with tuned(chunk_bytes=4096):
+        found = model.booster_.predict(X, device="cuda")
+    assert emulator.counters.launches["predict_scores"] > 1
+    assert_same_bits(found, model.booster_.predict(X, device="cpu"))
+
+
+def test_the_fingerprint_tells_models_apart():
+    X, y = table()
+    models = [
+        estimator().fit(X, y),
+        estimator().fit(X, y + 1),
+        estimator().fit(X * 2, y),
+        estimator(learning_rate=np.nextafter(0.1, 1)).fit(X, y),
+    ]
+    assert len(set(map(fingerprint, models))) == len(models)
