@@ -22,7 +22,9 @@ UNLISTED_KEYWORDS = {"RawKernel.__call__": ["shared_mem", "stream"]}
 def test_emulate_restores_the_modules_and_swaps_only_the_machine(monkeypatch):
     outer = object()
     monkeypatch.setitem(sys.modules, "cupy", outer)
+    monkeypatch.setitem(sys.modules, "cupyx", outer)
     with emulate():
+        assert "cupyx" not in sys.modules
         first = importlib.import_module("cupy")
         stale = first.zeros(1)
     with emulate("h100"):
@@ -30,7 +32,7 @@ def test_emulate_restores_the_modules_and_swaps_only_the_machine(monkeypatch):
         assert importlib.import_module("cupy.cuda").Device().compute_capability == "90"
         with pytest.raises(EmulatorError, match="another emulate"):
             stale.get()
-    assert sys.modules["cupy"] is outer
+    assert sys.modules["cupy"] is sys.modules["cupyx"] is outer
 
 
 @pytest.mark.parametrize("target", [["script.py"], ["-m", "script"]])

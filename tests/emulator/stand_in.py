@@ -10,6 +10,8 @@ import numpy as np
 from . import arrays, creation, devices, errors, kernels, memory, operations, streams
 
 VERSION = "14.3.0"
+# CuPy's other packages import its submodules as soon as anything inspects them, as PyTorch does.
+REAL_PACKAGES = ("cupy", "cupyx", "cupy_backends")
 
 
 def _take(module, names):
@@ -65,7 +67,7 @@ MODULES = _build_modules()
 @contextmanager
 def installed():
     # The real submodules go too, so that one which the stand-in lacks always fails to import.
-    names = [name for name in list(sys.modules) if name.partition(".")[0] == "cupy"]
+    names = [name for name in list(sys.modules) if name.partition(".")[0] in REAL_PACKAGES]
     outer = {name: sys.modules.pop(name) for name in names}
     sys.modules.update(MODULES)
     try:
