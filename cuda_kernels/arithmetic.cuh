@@ -38,6 +38,10 @@ __device__ __forceinline__ T divide_up(T numerator, T denominator) {
   return (numerator + denominator - 1) / denominator;
 }
 
+__device__ __forceinline__ void copy_subset(const int* source, int* target) {
+  for (int i = 0; i < SUBSET_SIZE / 4; ++i) ((int4*)target)[i] = ((const int4*)source)[i];
+}
+
 // The length of the leading run of [0, count) on which `holds` is true.
 template <class Predicate>
 __device__ __forceinline__ int count_leading(int count, Predicate holds) {

@@ -2,10 +2,10 @@
 //
 // Shapes:  bins [tile][row_count][tile_width]; limbs [tree][MAX_LIMBS][row_count];
 //          builds [tree][2 * batch_size]; histograms [tree][slot_count][3][cell_count], where
-//          the planes are gradient, hessian and count, and a feature starts at its bin offset.
+//          the planes are gradient, hessian and count; byte_cells [column][BYTE_VALUES].
 //          The shared table is [plane][table_height][32] of int32.
 // Threads: the rows of every (tree, tile, pass, node) are laid end to end, and each block takes
-//          an equal span. A lane loads one 32-bit word of a row, which is four features.
+//          an equal span. A lane loads one 32-bit word of a row, which is four columns.
 // Order:   every sum is an integer.
 
 #include "arithmetic.cuh"
@@ -48,8 +48,8 @@ struct Segment {
   int length;
   const u8* tile;
   const int2* limbs;
-  const int* bin_offsets;  // of the tile's features
-  int feature_count;       // in the tile, without its padding
+  const int* byte_cells;  // of the tile's columns
+  int column_count;       // in the tile, without its padding
   i64* histogram;
 };
 
@@ -101,8 +101,7 @@ __device__ __forceinline__ void add_to_table(const Segment& segment, const Pass&
 __device__ __forceinline__ void flush_plane(const Segment& segment, int* plane, int tile_width,
                                             int table_height, i64 scale, i64* histogram) {
   const int feature = threadIdx.x / SECTOR_CELLS & (tile_width - 1);
-  const bool is_padding = feature >= segment.feature_count;
-  if (!is_padding) histogram += segment.bin_offsets[feature];
+  const bool is_padding = feature >= segment.column_count;
   const int width_shift = __ffs(tile_width) - 1;
   const int first_bin =
       (threadIdx.x / SECTOR_CELLS >> width_shift) * SECTOR_CELLS + threadIdx.x % SECTOR_CELLS;
@@ -112,7 +111,9 @@ __device__ __forceinline__ void flush_plane(const Segment& segment, int* plane, 
       sum += plane[bin * WARP_SIZE + column];
       plane[bin * WARP_SIZE + column] = 0;
     }
-    if (sum != 0 && !is_padding) add_atomically(histogram + bin, sum * scale);
+    if (sum == 0 || is_padding) continue;
+    const int cell = segment.byte_cells[feature * BYTE_VALUES + bin];
+    if (cell != NONE) add_atomically(histogram + cell, sum * scale);
   }
 }
 
@@ -120,13 +121,16 @@ __device__ __forceinline__ void flush_plane(const Segment& segment, int* plane, 
 __device__ __forceinline__ void add_directly(const Segment& segment, const Pass& pass,
                                              int tile_width, i64 scale, i64 cell_count) {
   const int feature = threadIdx.x & (tile_width - 1);
-  if (feature >= segment.feature_count) return;
+  if (feature >= segment.column_count) return;
   const int width_shift = __ffs(tile_width) - 1;
-  for (int i = threadIdx.x >> width_shift; i < segment.length; i += HISTOGRAM_THREADS >> width_shift) {
+  const int rows_per_step = HISTOGRAM_THREADS >> width_shift;
+  for (int i = threadIdx.x >> width_shift; i < segment.length; i += rows_per_step) {
     const i64 row = segment.rows[i];
     const int2 value = segment.limbs[row];
-    i64* cell = segment.histogram + segment.bin_offsets[feature] +
-                segment.tile[row * tile_width + feature];
+    const int byte = segment.tile[row * tile_width + feature];
+    const int index = segment.byte_cells[feature * BYTE_VALUES + byte];
+    if (index == NONE) continue;
+    i64* cell = segment.histogram + index;
     if (pass.gradient != ABSENT) add_atomically(cell, value.x * scale);
     if (pass.hessian != ABSENT) add_atomically(cell + cell_count, value.y * scale);
     if (pass.count != ABSENT) add_atomically(cell + 2 * cell_count, 1);
@@ -137,7 +141,9 @@ __device__ __forceinline__ void add_segment(const Segment& segment, const Pass& 
                                             int tile_width, int table_height, i64 cell_count,
                                             int* table) {
   const i64 scale = 1LL << pass.limb * LIMB_BITS;
-  if (segment.length <= DIRECT_ROWS) return add_directly(segment, pass, tile_width, scale, cell_count);
+  if (segment.length <= DIRECT_ROWS) {
+    return add_directly(segment, pass, tile_width, scale, cell_count);
+  }
   __syncthreads();  // the table is zero once every thread is here
   add_to_table(segment, pass, tile_width, table);
   __syncthreads();
@@ -163,9 +169,8 @@ clear_histograms(const Progress* __restrict__ progress, const Build* __restrict_
   for (int item = blockIdx.x; item < progress[tree].build_count * sharers; item += gridDim.x) {
     const i64 slot = tree * slot_count + builds[tree * 2 * batch_size + item / sharers].slot;
     int4* cells = (int4*)histograms + slot * pairs;
-    for (i64 i = item % sharers * ROW_THREADS + threadIdx.x; i < pairs; i += sharers * ROW_THREADS) {
-      cells[i] = make_int4(0, 0, 0, 0);
-    }
+    const int first = item % sharers * ROW_THREADS + threadIdx.x;
+    for (i64 i = first; i < pairs; i += sharers * ROW_THREADS) cells[i] = make_int4(0, 0, 0, 0);
   }
 }
 
@@ -174,11 +179,11 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
                  const Scales* __restrict__ scales, int tree_count, int batch_size,
                  const int* __restrict__ sample_rows, const int* __restrict__ row_buffers,
                  const u8* __restrict__ bins, const int2* __restrict__ limbs, int row_count,
-                 int feature_count, int tile_width, const int* __restrict__ bin_offsets,
+                 int column_count, int tile_width, const int* __restrict__ byte_cells,
                  int table_planes, int table_height, int slot_count, int cell_count,
                  i64* histograms) {
   extern __shared__ int table[];
-  const int tile_count = divide_up(feature_count, tile_width);
+  const int tile_count = divide_up(column_count, tile_width);
   const int plane_size = table_height * WARP_SIZE;
   const auto work_of = [&](int tree) -> i64 {
     const i64 length = progress[tree].build_length;
@@ -200,10 +205,8 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
     }
     const i64 length = progress[tree].build_length, offset = position % length;
     const int walk = (int)(position / length), tile = walk % tile_count;
-    const Build* own_builds = builds + (i64)tree * 2 * batch_size;
-    const Build build = own_builds[count_leading(progress[tree].build_count, [&](int i) {
-                                     return own_builds[i].offset <= offset;
-                                   }) - 1];
+    const Build build =
+        build_at(builds + (i64)tree * 2 * batch_size, progress[tree].build_count, offset);
     // A node's rows are followed by BUILD_OVERHEAD empty places, which pay for its flush.
     const int done = (int)(offset - build.offset), rows_left = build.count - done;
     const int step = (int)min(
@@ -218,8 +221,8 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
         step,
         bins + (i64)tile * tile_width * row_count,
         limbs + (i64)(tree * MAX_LIMBS + pass.limb) * row_count,
-        bin_offsets + tile * tile_width,
-        feature_count - tile * tile_width,
+        byte_cells + (i64)tile * tile_width * BYTE_VALUES,
+        column_count - tile * tile_width,
         histograms + ((i64)tree * slot_count + build.slot) * 3 * cell_count};
     add_segment(segment, pass, tile_width, table_height, cell_count, table);
   }

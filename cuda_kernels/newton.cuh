@@ -6,10 +6,12 @@ __device__ __forceinline__ double pull_of(Sums sums, const Scales& scales) {
 }
 
 // Twice the fall in loss that the step brings: G^2 / (H + lambda) unless the step is bounded.
-__device__ __forceinline__ double leaf_score(Sums sums, const Scales& scales) {
-  const double pull = pull_of(sums, scales), curvature = (double)sums.hessian + scales.reg_lambda;
+__device__ __forceinline__ double leaf_score(Sums sums, const Scales& scales,
+                                             double smoothing = 0.0) {
+  const double pull = pull_of(sums, scales), bound = scales.max_step;
+  const double curvature = (double)sums.hessian + (scales.reg_lambda + smoothing);
   const double step = pull / curvature;
-  if (step > scales.max_step) return ((pull + pull) - scales.max_step * curvature) * scales.max_step;
+  if (step > bound) return ((pull + pull) - bound * curvature) * bound;
   return step * pull;
 }
 

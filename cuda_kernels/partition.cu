@@ -11,10 +11,13 @@
 #include "threads.cuh"
 #include "rows.cuh"
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ splits,
                u64* split_tallies, int batch_size, const u8* __restrict__ split_bins,
-               int split_width, int row_count, const int* sample_rows, int* row_buffers) {
+               int split_width, int row_count, const Feature* __restrict__ features,
+               const int* __restrict__ byte_cells, const i64* __restrict__ row_starts,
+               const int* __restrict__ entries, const int* __restrict__ order_subsets,
+               const int* sample_rows, int* row_buffers) {
   const int tree = blockIdx.y;
   const int split_count = progress[tree].split_count, chunk_count = progress[tree].chunk_count;
   splits += (i64)tree * batch_size;
@@ -26,12 +29,13 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     const Split split = splits[index];
     const int* source =
         rows_at_depth(sample_rows, row_buffers, row_count, tree, split.depth) + split.begin;
-    const u8* column = feature_bins(split_bins, row_count, split_width, split.feature);
+    const Feature feature = features[split.feature];
+    const u8* column = column_bytes(split_bins, row_count, split_width, feature.column);
     const int warp_first =
         (chunk - split.first_chunk) * CHUNK_ROWS + warp_index() * WARP_SIZE * ROWS_PER_THREAD;
     const int first = warp_first + lane_index();
 
-    int rows[ROWS_PER_THREAD], row_bins[ROWS_PER_THREAD];
+    int rows[ROWS_PER_THREAD], bytes[ROWS_PER_THREAD];
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       // A lane past the end repeats the last row, which keeps the loads free of branches.
@@ -39,14 +43,16 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     }
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
-      row_bins[step] = column[(i64)rows[step] * split_width];
+      bytes[step] = feature.column == NONE ? 0 : column[(i64)rows[step] * split_width];
     }
     u32 lefts[ROWS_PER_THREAD];
     int left_count = 0;
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
-      lefts[step] = __ballot_sync(WHOLE_WARP, first + step * WARP_SIZE < split.count &&
-                                                  goes_left(row_bins[step], split.bin, split.missing_left));
+      const int bin =
+          decode_bin({byte_cells, row_starts, entries}, feature, bytes[step], rows[step]);
+      const bool left = goes_left(bin, split.bin, split.missing_left, order_subsets + split.subset);
+      lefts[step] = __ballot_sync(WHOLE_WARP, left && first + step * WARP_SIZE < split.count);
       left_count += __popc(lefts[step]);
     }
 

@@ -3,7 +3,8 @@
 //
 // Shapes:  orders [tree][2][order_size], two copies that alternate with the round;
 //          children, sibling_slots, builds [tree][2 * batch_size]; splits, split_tallies
-//          [tree][batch_size]; slots_in_use [tree][slot_count]; progress [tree].
+//          [tree][batch_size]; slots_in_use [tree][slot_count]; progress [tree];
+//          order_subsets [tree][2][order_size][SUBSET_SIZE], which move with their nodes.
 // Threads: one block per tree.
 // Order:   a higher gain goes first, then the lower feature within a node, and the lower path
 //          hash between nodes. Which histogram slot a node gets varies, and changes nothing.
@@ -73,10 +74,12 @@ __device__ __forceinline__ void place_child(Node* child, int index, const double
   child->expanded = child->depth + 1 >= max_depth || larger < 2 * (i64)min_child_samples;
 }
 
-// Writes the old order with the children in their places, and returns its length.
+// Writes the old order with the children in their places, and returns its length. For the nodes
+// with a subset it calls move_subset(is a child, old index, new position).
+template <class MoveSubset>
 __device__ __forceinline__ int merge(const Node* old_order, int node_count, const Node* children,
                                      int child_count, Arrivals& arrivals, Node* order,
-                                     int order_size) {
+                                     int order_size, MoveSubset move_subset) {
   const int child = threadIdx.x;
   const int gap = child < child_count ? arrivals.gap[child] : UNPLACED;
   int rank = 0;
@@ -101,12 +104,15 @@ __device__ __forceinline__ int merge(const Node* old_order, int node_count, cons
     return position +
            count_leading(child_count, [&](int i) { return arrivals.sorted_gaps[i] <= position; });
   };
-  const auto put = [&](Node node, int position) {
+  const auto put = [&](bool is_child, int index, int position) {
+    if (position >= order_size) return;
+    Node node = (is_child ? children : old_order)[index];
     if (node.parent >= 0) node.parent = 2 * moved(node.parent >> 1) + node.parent % 2;
-    if (position < order_size) order[position] = node;
+    order[position] = node;
+    if (node.bin == SUBSET) move_subset(is_child, index, position);
   };
-  if (gap != UNPLACED) put(children[child], gap + rank);
-  for (int i = threadIdx.x; i < node_count; i += PLAN_THREADS) put(old_order[i], moved(i));
+  if (gap != UNPLACED) put(true, child, gap + rank);
+  for (int i = threadIdx.x; i < node_count; i += PLAN_THREADS) put(false, i, moved(i));
   return min(moved(node_count), order_size);
 }
 
@@ -166,7 +172,9 @@ extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1)
 plan_round(Progress* progress, Node* orders, int order_size, Node* children, int* sibling_slots,
            const double* __restrict__ gains, const Candidate* __restrict__ candidates,
            int feature_count, int batch_size, int max_depth, int min_child_samples,
-           u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds) {
+           u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds,
+           const Feature* __restrict__ features, int categorical_count,
+           const int* __restrict__ candidate_subsets, int* order_subsets) {
   static_assert(2 * MAX_BATCH <= PLAN_THREADS, "the merge gives each child a thread");
   __shared__ Arrivals arrivals;
   __shared__ int batch[MAX_BATCH];
@@ -174,8 +182,10 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
   const i64 tree = blockIdx.x, first_child = tree * 2 * batch_size;
   const Progress before = progress[tree];
   if (before.child_count == 0) return;
-  const Node* old_order = orders + (2 * tree + before.rounds % 2) * order_size;
-  Node* order = orders + (2 * tree + (before.rounds + 1) % 2) * order_size;
+  const i64 old_start = (2 * tree + before.rounds % 2) * order_size;
+  const i64 start = (2 * tree + (before.rounds + 1) % 2) * order_size;
+  const Node* old_order = orders + old_start;
+  Node* order = orders + start;
   children += first_child;
 
   for (int child = warp_index(); child < before.child_count; child += warps_in_block()) {
@@ -184,15 +194,25 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
                 old_order, before.node_count, max_depth, min_child_samples, arrivals);
   }
   __syncthreads();
-  const int node_count =
-      merge(old_order, before.node_count, children, before.child_count, arrivals, order, order_size);
-  const int split_count = choose_batch(order, node_count, order_size, batch_size,
-                                       slots_in_use + tree * slot_count, slot_count, batch, free_slots);
+  const auto move_subset = [&](bool is_child, int index, int position) {
+    const int* source = order_subsets + (old_start + index) * SUBSET_SIZE;
+    if (is_child) {
+      const int own = features[children[index].feature].subset_index;
+      source = candidate_subsets + ((first_child + index) * categorical_count + own) * SUBSET_SIZE;
+    }
+    copy_subset(source, order_subsets + (start + position) * SUBSET_SIZE);
+  };
+  const int node_count = merge(old_order, before.node_count, children, before.child_count, arrivals,
+                               order, order_size, move_subset);
+  const int split_count =
+      choose_batch(order, node_count, order_size, batch_size, slots_in_use + tree * slot_count,
+                   slot_count, batch, free_slots);
 
   // The larger child takes over its parent's histogram. Without one, both are built from rows.
   const int index = threadIdx.x;
   Node* node = index < split_count ? order + batch[index] : nullptr;
-  const int count = node ? (int)node->total.count : 0, left_count = node ? (int)node->left.count : 0;
+  const int count = node ? (int)node->total.count : 0;
+  const int left_count = node ? (int)node->left.count : 0;
   const bool subtracts = node && node->slot != NO_SLOT;
   const int built_rows = subtracts ? min(left_count, count - left_count) : count;
   const int own_builds = !node ? 0 : subtracts ? 1 : 2;
@@ -207,7 +227,8 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
 
   node->expanded = 1;
   splits[tree * batch_size + index] = {(int)chunks.before, node->begin, count, left_count,
-                                       node->depth, node->feature, node->bin, node->missing_left};
+                                       node->depth, node->feature, node->bin, node->missing_left,
+                                       (start + batch[index]) * SUBSET_SIZE};
   split_tallies[tree * batch_size + index] = 0;
   const int larger_side = left_count <= count - left_count;
   int next_build = (int)build_indices.before;
@@ -217,8 +238,9 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
     const int begin = node->begin + side * left_count;
     const bool inherits = subtracts && side == larger_side;
     const int slot = inherits ? node->slot : free_slots[next_build];
-    children[2 * index + side] = unsplit_node(total, hash_counter(node->path, side),
-                                              2 * batch[index] + side, node->depth + 1, begin, slot);
+    children[2 * index + side] =
+        unsplit_node(total, hash_counter(node->path, side), 2 * batch[index] + side,
+                     node->depth + 1, begin, slot);
     sibling_slots[first_child + 2 * index + side] =
         inherits ? free_slots[build_indices.before] : NO_SLOT;
     if (inherits) continue;

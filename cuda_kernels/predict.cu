@@ -1,6 +1,6 @@
 // Scores rows of raw values with a whole forest.
 //
-// Shapes:  matrix [length][feature] with byte strides; nodes, all the trees end to end;
+// Shapes:  matrix [length][feature] with byte strides; nodes, and subset_levels, of all the trees;
 //          roots [round][output]; scores [length][output]; probabilities [length][class].
 // Threads: one per row and output.
 // Order:   a thread adds its trees from first to last.
@@ -10,21 +10,30 @@
 #include "values.cuh"
 #include "links.cuh"
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+__device__ __forceinline__ bool answers_left(ForestNode node, i64 key, const int* subset_levels) {
+  if (key == MISSING_KEY) return node.question & 1;
+  if (!(node.question & 2)) return key <= node.payload;
+  const int level = (int)__longlong_as_double(key);  // never negative, so the key is its bits
+  const int* levels = subset_levels + (node.payload >> 6);
+  const int size = node.payload & 63;
+  const int place = count_leading(size, [&](int i) { return levels[i] < level; });
+  return place < size && levels[place] == level;
+}
+
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 predict_scores(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
                const ForestNode* __restrict__ nodes, const int* __restrict__ roots, int round_count,
-               const double* __restrict__ initial_scores, int output_count,
-               double* __restrict__ scores) {
+               const int* __restrict__ subset_levels, const double* __restrict__ initial_scores,
+               int output_count, double* __restrict__ scores) {
   const int output = blockIdx.y;
   for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
-    const u8* cells = row_start(matrix, row_stride, nullptr, row);
+    const u8* cells = (const u8*)matrix + row * row_stride;
     double score = initial_scores[output];
     for (int round = 0; round < round_count; ++round) {
       ForestNode node = nodes[roots[(i64)round * output_count + output]];
       while (node.question != LEAF) {
-        const i64 key = load_key(cells + (node.question >> 1) * column_stride, value_type);
-        const bool left = key == MISSING_KEY ? node.question & 1 : key <= node.payload;
-        node = nodes[node.left + !left];
+        const i64 key = load_key(cells + (node.question >> 2) * column_stride, value_type);
+        node = nodes[node.left + !answers_left(node, key, subset_levels)];
       }
       score += __longlong_as_double(node.payload);
     }

@@ -47,7 +47,9 @@ count_exponents(const double2* __restrict__ derivatives, int row_count, int firs
   __syncthreads();
   for (int i = threadIdx.x; i < 2 * EXPONENT_VALUES; i += blockDim.x) {
     const bool counts_zeros = i % EXPONENT_VALUES == 0;
-    if (counts[i] && !counts_zeros) atomicAdd(&exponent_counts[tree * 2 * EXPONENT_VALUES + i], counts[i]);
+    if (counts[i] && !counts_zeros) {
+      atomicAdd(&exponent_counts[tree * 2 * EXPONENT_VALUES + i], counts[i]);
+    }
   }
 }
 
@@ -117,6 +119,7 @@ choose_scales(int* exponent_counts, int first_output, int output_count, int max_
   chosen.min_child_weight = min_child_weight / chosen.hessian_unit;
   chosen.min_split_gain = min_split_gain / chosen.gradient_unit * steps_per_one;
   chosen.max_step = max_step * steps_per_one;
+  chosen.subset_smoothing = SUBSET_SMOOTHING / chosen.hessian_unit;
   scales[tree] = chosen;
   totals[tree] = {0, 0, tally_low(sample->tally)};
 }

@@ -76,7 +76,8 @@ draw_sample(const u64* __restrict__ priorities, int row_count, u64 random_key, u
             Sample* sample, int* __restrict__ sample_rows, u8* __restrict__ amplified) {
   const u64 threshold = sample->threshold;
   for (i64 chunk = blockIdx.x; chunk * CHUNK_ROWS < row_count; chunk += gridDim.x) {
-    const i64 first = chunk * CHUNK_ROWS + warp_index() * WARP_SIZE * ROWS_PER_THREAD + lane_index();
+    const i64 first =
+        chunk * CHUNK_ROWS + warp_index() * WARP_SIZE * ROWS_PER_THREAD + lane_index();
     u32 kept_steps = 0, taken[ROWS_PER_THREAD];
     u64 amount = 0;
 #pragma unroll

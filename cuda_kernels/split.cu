@@ -1,5 +1,5 @@
-// Finds the best threshold of each (new node, feature), and completes a larger child's histogram
-// on the way by subtracting its sibling's from their parent's.
+// Finds the best threshold of each (new node, numeric feature), and completes a larger child's
+// histogram on the way by subtracting its sibling's from their parent's.
 //
 // Shapes:  children, sibling_slots [tree][2 * batch_size]; histograms as in histogram.cu;
 //          gains, candidates [tree][2 * batch_size][feature_count]. A gain of 0 means no split.
@@ -9,57 +9,35 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 #include "newton.cuh"
+#include "search.cuh"
 
-__device__ __forceinline__ Sums shuffle_sums(Sums sums, int lane) {
-  return {__shfl_sync(WHOLE_WARP, sums.gradient, lane), __shfl_sync(WHOLE_WARP, sums.hessian, lane),
-          __shfl_sync(WHOLE_WARP, (int)sums.count, lane)};
-}
-
-// `sibling` is null if `cell` was built from rows; otherwise `cell` still holds the parent's sum.
-__device__ __forceinline__ i64 complete_cell(i64* cell, const i64* sibling, i64 offset) {
-  if (sibling) return cell[offset] -= sibling[offset];
-  return cell[offset];
-}
-
-__device__ __forceinline__ double split_gain(Sums left, Sums total, double parent_score,
-                                             const Scales& scales, int min_child_samples) {
-  const Sums right = total - left;
-  if (min(left.count, right.count) < min_child_samples) return 0.0;
-  if ((double)min(left.hessian, right.hessian) < scales.min_child_weight) return 0.0;
-  const double score = leaf_score(left, scales) + leaf_score(right, scales);
-  const double gain = score - parent_score;
-  return gain > scales.min_split_gain && gain > score * ROUNDING_NOISE ? gain : 0.0;
-}
-
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 2)
 find_splits(const Progress* __restrict__ progress, const Node* __restrict__ children,
             const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
-            int batch_size, int feature_count, const int* __restrict__ bin_offsets,
-            const int* __restrict__ bin_counts, int slot_count, int cell_count,
-            int min_child_samples, i64* histograms, double* __restrict__ gains,
+            int batch_size, const Feature* __restrict__ features, int feature_count, int slot_count,
+            int cell_count, int min_child_samples, i64* histograms, double* __restrict__ gains,
             Candidate* __restrict__ candidates) {
   const i64 tree = blockIdx.y;
   const int item_count = progress[tree].child_count * feature_count;
   if (item_count == 0) return;
   const Scales own_scales = scales[tree];
-  const bool unit_hessians = own_scales.hessian_bits == 0;
-  const i64 slot_size = 3 * (i64)cell_count;
-  histograms += tree * slot_count * slot_size;
+  histograms += tree * slot_count * 3 * cell_count;
 
   for (int item = blockIdx.x * warps_in_block() + warp_index(); item < item_count;
        item += gridDim.x * warps_in_block()) {
     const i64 child = tree * 2 * batch_size + item / feature_count;
     const int feature = item % feature_count;
+    if (features[feature].subset_index != NONE) continue;
     const i64 result = child * feature_count + feature;
     const Sums total = children[child].total;
     if (total.count < 2 * (i64)min_child_samples) {
       if (lane_index() == 0) gains[result] = 0.0;
       continue;
     }
-    const int bin_count = bin_counts[feature], sibling_slot = sibling_slots[child];
-    i64* cells = histograms + children[child].slot * slot_size + bin_offsets[feature];
-    const i64* sibling =
-        sibling_slot < 0 ? nullptr : histograms + sibling_slot * slot_size + bin_offsets[feature];
+    const int bin_count = features[feature].bin_count;
+    const FeatureCells cells =
+        open_cells(histograms, cell_count, children[child].slot, sibling_slots[child],
+                   features[feature], total, own_scales);
     const double parent_score = leaf_score(total, own_scales);
 
     Sums earlier = {0, 0, 0}, missing = {0, 0, 0}, best_left = {0, 0, 0};
@@ -67,17 +45,10 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
     int best_choice = 0;  // 2 * bin + whether missing values go left
     for (int first = 0; first < bin_count; first += WARP_SIZE) {
       const int bin = first + lane_index();
-      Sums own = {0, 0, 0};
-      if (bin < bin_count) {
-        own.gradient = complete_cell(cells, sibling, bin);
-        own.count = complete_cell(cells, sibling, 2 * (i64)cell_count + bin);
-        own.hessian = unit_hessians ? own.count : complete_cell(cells, sibling, cell_count + bin);
-      }
+      const Sums own = bin < bin_count ? cells.read(bin) : Sums{0, 0, 0};
       if (first == 0) missing = shuffle_sums(own, MISSING_BIN);
       if (!__any_sync(WHOLE_WARP, own.count > 0)) continue;
-      Sums through = {warp_inclusive_sum(own.gradient), 0, warp_inclusive_sum((int)own.count)};
-      through.hessian = unit_hessians ? through.count : warp_inclusive_sum(own.hessian);
-      through = through + earlier;
+      const Sums through = cells.running_sums(own) + earlier;
       earlier = shuffle_sums(through, WARP_SIZE - 1);
 
       // An empty bin would only repeat the split of the bin before it.

@@ -6,7 +6,9 @@ constexpr u32 WHOLE_WARP = 0xffffffffu;
 __device__ __forceinline__ int lane_index() { return threadIdx.x % WARP_SIZE; }
 __device__ __forceinline__ int warp_index() { return threadIdx.x / WARP_SIZE; }
 __device__ __forceinline__ int warps_in_block() { return blockDim.x / WARP_SIZE; }
-__device__ __forceinline__ i64 thread_in_grid() { return (i64)blockIdx.x * blockDim.x + threadIdx.x; }
+__device__ __forceinline__ i64 thread_in_grid() {
+  return (i64)blockIdx.x * blockDim.x + threadIdx.x;
+}
 __device__ __forceinline__ i64 threads_in_grid() { return (i64)gridDim.x * blockDim.x; }
 
 // How many of the lanes named in a ballot come before this one.

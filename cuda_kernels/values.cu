@@ -9,8 +9,8 @@
 #include "values.cuh"
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-widen_values(const void* matrix, i64 row_stride, int value_type, int length, double* widened) {
+widen_values(const void* matrix, i64 row_stride, int value_type, i64 length, double* widened) {
   for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
-    widened[row] = load_value(row_start(matrix, row_stride, nullptr, row), value_type);
+    widened[row] = load_value((const u8*)matrix + row * row_stride, value_type);
   }
 }

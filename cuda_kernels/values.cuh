@@ -49,9 +49,3 @@ __device__ __forceinline__ i64 load_key(const u8* cell, int value_type) {
   if (magnitude > INFINITY_BITS) return MISSING_KEY;
   return bits < 0 ? -magnitude : magnitude;
 }
-
-// `picked` lists the rows of the matrix to use; null means all of them.
-__device__ __forceinline__ const u8* row_start(const void* matrix, i64 row_stride,
-                                               const int* picked, i64 row) {
-  return (const u8*)matrix + (picked ? (i64)picked[row] : row) * row_stride;
-}

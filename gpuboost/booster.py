@@ -8,7 +8,8 @@ import numpy as np
 
 from gpuboost.backends.protocol import Array
 from gpuboost.backends.selection import backend_for_prediction
-from gpuboost.data.arrays import as_matrix
+from gpuboost.data.arrays import open_data
+from gpuboost.data.schema import Schema
 from gpuboost.layout import Loss
 from gpuboost.params import DeviceName, check_value
 from gpuboost.tracing import phase
@@ -17,19 +18,20 @@ from gpuboost.tree import Forest
 
 @dataclass(frozen=True, eq=False)
 class Booster:
-    """Trees and their initial scores. It holds host memory only, wherever it was trained."""
+    """Trees and the columns that they take. It holds host memory only, wherever it was trained."""
 
     forest: Forest = field(repr=False)
     loss: Loss
-    feature_count: int
+    schema: Schema = field(repr=False)
 
     def fingerprint(self) -> str:
         """The SHA-256 of the trees, which is the same on every device."""
-        digest = hashlib.sha256(f"{self.loss.name} {self.feature_count}".encode())
+        digest = hashlib.sha256(f"{self.loss.name} {self.schema.feature_count}".encode())
         counts = [self.forest.output_count, len(self.forest.tree_sizes)]
         digest.update(np.array([*counts, *self.forest.tree_sizes], "<i8").tobytes())
         digest.update(self.forest.initial_scores.astype("<f8").tobytes())
         digest.update(self.forest.nodes.tobytes())
+        digest.update(self.forest.subset_levels.astype("<i4").tobytes())
         return digest.hexdigest()
 
     def predict(
@@ -40,14 +42,17 @@ class Booster:
         Input on a GPU is answered there, as a CuPy array. Host input is answered as a NumPy array.
         A large host batch is computed on the GPU that `device` allows, if that works here.
         """
+        return self._predict(X, raw_score, device, n_jobs, "the model")
+
+    def _predict(
+        self, X: Any, raw_score: bool, device: str, n_jobs: int | None, model_name: str
+    ) -> Array:
         check_value("device", device, DeviceName)
-        X = as_matrix(X, min_rows=0)
-        if X.shape[1] != self.feature_count:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but the model was trained on {self.feature_count}."
-            )
+        data = open_data(X, min_rows=0, has_categories=bool(self.schema.kinds))
+        table = self.schema.encode(data, self.forest.used_features, model_name)
         probabilities = self.loss != Loss.SQUARED_ERROR and not raw_score
-        backend = backend_for_prediction(device, X, len(self.forest.tree_sizes), n_jobs)
+        backend = backend_for_prediction(device, table, len(self.forest.tree_sizes), n_jobs)
         with backend.session(), phase("predict"):
-            result = backend.predict(self.forest, X, probabilities)
-        return result.reshape(len(X)) if result.shape[1] == 1 else result
+            on_host = table.card is None
+            result = backend.predict(self.forest, table.beside(backend), probabilities, on_host)
+        return result.reshape(len(result)) if result.shape[1] == 1 else result

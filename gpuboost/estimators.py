@@ -4,66 +4,62 @@ from dataclasses import dataclass
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, clone
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
-from gpuboost.backends.selection import backend_for_training
-from gpuboost.data.arrays import as_matrix, as_vector
+from gpuboost.dataset import Dataset, Unbinned
 from gpuboost.params import Params, check_params
 from gpuboost.training import fit_booster
 
 
 class _GPUBoostEstimator(Params, BaseEstimator):
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Trains on NumPy arrays, CuPy arrays or DLPack producers, of any real dtype and layout.
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Trains on an array, a sparse matrix or a data frame, on the host or on a GPU; or on a
+        `Dataset`, which brings its own `y` and weights.
 
-        NaN in `X` is a missing value. Rows of weight 0 are dropped, and the other weights are
-        divided by their median. If the fit fails, the estimator keeps the model that it had.
+        NaN and null in `X` are missing values. Rows of weight 0 are dropped, and the other weights
+        are divided by their median. If the fit fails, the estimator keeps the model that it had.
         """
         check_params(self)
-        if y is None:
+        classify = isinstance(self, ClassifierMixin)
+        if isinstance(X, Dataset):
+            if y is not None or sample_weight is not None:
+                raise ValueError("A Dataset has its own y and sample_weight. Pass it alone.")
+            source: Dataset | Unbinned = X
+        elif y is None:
             raise ValueError(
                 f"{type(self).__name__} requires y to be passed, but the target y is None."
             )
-        classify = isinstance(self, ClassifierMixin)
-        matrix = as_matrix(X, min_rows=1)
-        y = as_vector(y, "y", len(matrix), labels=classify)
-        if sample_weight is not None:
-            sample_weight = as_vector(sample_weight, "sample_weight", len(matrix))
-        # On a copy: column names that scikit-learn refuses must be refused before training.
-        self._match_columns(clone(self), X, matrix, reset=True)
-
-        backend = backend_for_training(self.device, [matrix, y, sample_weight], self.n_jobs)
-        self.booster_, classes = fit_booster(
-            backend, self, matrix, y, sample_weight, classify=classify
-        )
-        self._match_columns(self, X, matrix, reset=True)
-        self.device_ = backend.name
+        else:
+            source = Unbinned.of(X, y, sample_weight, self, labels=classify)
+        self.booster_, classes, self.device_ = fit_booster(self, source, classify=classify)
         if classes is not None:
             self.classes_ = classes
         return self
 
-    @staticmethod
-    def _match_columns(estimator: BaseEstimator, X: Any, matrix: Array, *, reset: bool) -> None:
-        validate_data(
-            estimator, X if hasattr(X, "shape") else matrix, reset=reset, skip_check_array=True
-        )
+    @property
+    def n_features_in_(self) -> int:
+        return self.booster_.schema.feature_count
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The columns' names as text, if it was trained on a data frame."""
+        if self.booster_.schema.names is None:
+            raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
+        return np.array(self.booster_.schema.names, object)
 
     def _predict(self, X: Any, *, raw_score: bool) -> Array:
         check_is_fitted(self)
-        matrix = as_matrix(X, min_rows=0)
-        self._match_columns(self, X, matrix, reset=False)
-        return self.booster_.predict(
-            matrix, raw_score=raw_score, device=self.device, n_jobs=self.n_jobs
-        )
+        return self.booster_._predict(X, raw_score, self.device, self.n_jobs, type(self).__name__)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
+        tags.input_tags.sparse = True
         return tags
 
 

@@ -2,10 +2,9 @@
 
 from collections import deque
 
-import numpy as np
-
 from gpuboost.backends.protocol import TreeRules, Workspace
 from gpuboost.tracing import phase
+from gpuboost.tree import GrownTree
 
 _REMEMBERED_TREES = 8
 
@@ -31,7 +30,7 @@ class Grower:
         self._first_guess = max(depth, rules.num_leaves // workspace.batch_size)
         self._recent_rounds: deque[int] = deque(maxlen=_REMEMBERED_TREES)
 
-    def grow(self, first_output: int) -> list[np.ndarray]:
+    def grow(self, first_output: int) -> list[GrownTree]:
         """Grows trees for the outputs from `first_output` on, and adds them to the scores."""
         with phase("quantise"):
             self._workspace.start_trees(first_output)

@@ -49,7 +49,10 @@ HASH_SECOND_FACTOR = 0x94D049BB133111EB
 
 # Bins. Values take the bins from 1 up.
 MISSING_BIN = 0
-MAX_EDGES = 254
+BYTE_VALUES = 256
+MAX_EDGES = BYTE_VALUES - 2
+NONE = -1  # in place of a column, a cell, a default bin or an index
+SET_SLOTS = 4 * BYTE_VALUES  # of the hash set of a feature's distinct values
 MISSING_KEY = 2**63 - 1  # sorts after every value
 
 # Fixed point
@@ -66,6 +69,15 @@ LEAF = -1
 ROOT_PATH = 0
 ROUNDING_NOISE = 2.0**-49  # a gain under this share of its terms is only their rounding error
 
+# Categories
+SUBSET = -1  # in place of the bin, in a split that sends a subset of the levels left
+SUBSET_SIZE = 32  # a subset is so many ascending bins, filled up with NO_LEVEL
+NO_LEVEL = 2**31 - 1
+SINGLES_ONLY_BINS = 5  # up to so many bins, the missing one included, each is tried alone
+RANKED_LEVEL_ROWS = 10  # a level with fewer rows in the node is too noisy to be ranked
+SUBSET_ROWS = 100  # the fewest rows on either side of a ranked subset
+SUBSET_SMOOTHING = 10.0  # added to the hessians of a ranked level, and to a subset's lambda
+
 # Launch shapes
 WARP_SIZE = 32
 ROW_THREADS = 256
@@ -74,7 +86,7 @@ CHUNK_ROWS = ROW_THREADS * ROWS_PER_THREAD
 PLAN_THREADS = 512
 MAX_BATCH = PLAN_THREADS // 2
 DIGIT_BITS = 11
-HISTOGRAM_THREADS = 768  # with 1024, a thread has too few registers for its rows in flight
+HISTOGRAM_THREADS = 640  # with more, a thread has too few registers for its rows in flight
 ROWS_IN_FLIGHT = 8
 FLUSH_ROWS = 2 ** (31 - LIMB_BITS)
 DIRECT_ROWS = 64  # up to this many rows skip the shared table
@@ -85,6 +97,16 @@ MIN_SPAN = 2048  # the least work that is worth a block
 def _record(**fields: str | np.dtype) -> np.dtype:
     return np.dtype(list(fields.items()))
 
+
+# Where a feature's bins are stored, and where they are in a histogram. data/bundles.py has more.
+Feature = _record(
+    column="i4",  # of bytes, or NONE
+    default_bin="i4",  # of the rows that are not stored; NONE if each byte is the row's bin
+    first_cell="i4",
+    bin_count="i4",
+    subset_index="i4",  # among the categorical features, or NONE
+    has_entries="i4",
+)
 
 Sums = _record(gradient="i8", hessian="i8", count="i8")
 
@@ -104,6 +126,7 @@ Scales = _record(
     min_child_weight="f8",
     min_split_gain="f8",
     max_step="f8",
+    subset_smoothing="f8",
     gradient_bits="i4",
     hessian_bits="i4",  # 0 where every hessian is one unit
 )
@@ -136,6 +159,7 @@ Split = _record(
     feature="i4",
     bin="i4",
     missing_left="i4",
+    subset="i8",  # where it starts, if the split has one
 )
 
 # A node whose histogram is to be built from its rows.
@@ -165,7 +189,8 @@ GrownNode = _record(
 )
 
 ForestNode = _record(
-    payload="i8",  # a split's threshold as a key, or the bits of a leaf's value
-    question="i4",  # 2 * feature + whether missing values go left, or LEAF
+    # A threshold as a key, 64 * a subset's first level + its size, or the bits of a leaf's value.
+    payload="i8",
+    question="i4",  # 4 * feature + 2 * whether it has a subset + whether missing goes left, or LEAF
     left="i4",
 )

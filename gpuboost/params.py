@@ -3,10 +3,13 @@
 import math
 import numbers
 import re
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
 
 import numpy as np
+
+from gpuboost.limits import MAX_LEAVES, MAX_ROWS
 
 
 @dataclass(frozen=True)
@@ -43,20 +46,44 @@ DeviceName = Annotated[
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class Params:
+class DataParams:
+    """What a `Dataset` fixes."""
+
+    max_bin: Annotated[int, Range(2, 255)] = 255
+    """The most bins for a numeric feature's values. Missing values have one more."""
+
+    categorical_features: Sequence[Any] | None = None
+    """Names or positions of columns whose whole numbers stand for categories. Text and
+    categorical columns of a data frame are categories without it."""
+
+    enable_bundle: bool = True
+    """Packs columns that are seldom non-zero together into shared bytes. It changes the time and
+    the memory, never the model."""
+
+    device: DeviceName = "auto"
+    """'auto' trains on a GPU where one works, and otherwise on the CPU. 'cuda' and 'cuda:N' never
+    fall back. The model is the same on all of them."""
+
+    n_jobs: int | None = None
+    """CPU threads. None and -1 use every core, and -2 all but one. The model does not depend on
+    it."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class Params(DataParams):
     n_estimators: Annotated[int, Range(1, 10**7)] = 100
     """Boosting rounds. With more than two classes, a round grows one tree for each."""
 
     learning_rate: Annotated[float, Range(0, above_low=True)] = 0.1
     """Multiplies every leaf value."""
 
-    num_leaves: Annotated[int, Range(2, 131072)] = 31
+    num_leaves: Annotated[int, Range(2, MAX_LEAVES)] = 31
     """The most leaves in a tree. The split with the highest gain is always taken first."""
 
     max_depth: Annotated[int, Range(-1)] | None = -1
     """The most splits between the root and a leaf. -1, 0 and None set no limit."""
 
-    min_child_samples: Annotated[int, Range(0, 2 * 10**9)] = 20
+    min_child_samples: Annotated[int, Range(0, MAX_ROWS)] = 20
     """The fewest rows in a leaf, counted exactly. Under GOSS, only sampled rows count."""
 
     min_child_weight: Penalty = 1e-3
@@ -85,32 +112,22 @@ class Params:
     other_rate: Annotated[float, Range(0, 1, above_low=True)] = 0.1
     """The share of all rows that GOSS draws from the others."""
 
-    max_bin: Annotated[int, Range(2, 255)] = 255
-    """The most bins for a feature's values. Missing values have one more."""
-
-    device: DeviceName = "auto"
-    """'auto' trains on a GPU where one works, and otherwise on the CPU. 'cuda' and 'cuda:N' never
-    fall back. The model is the same on all of them."""
-
-    n_jobs: int | None = None
-    """CPU threads. None and -1 use every core, and -2 all but one. The model does not depend on
-    it."""
-
     random_state: Annotated[int, Range(0, 2**64 - 1)] | np.random.RandomState | None = None
-    """Seeds GOSS and the sample behind the bin edges. None is the same as 0, so that a fit is
-    repeatable."""
+    """Seeds GOSS. None is the same as 0, so that a fit is repeatable."""
 
     verbose: int = 0
     """Above 0, reports the device and the time of each phase on standard error."""
 
 
-def check_params(params: Params) -> None:
+def check_params(params: DataParams) -> None:
     """Raises a ValueError that names the first parameter out of its range."""
     hints = get_type_hints(type(params), include_extras=True)
-    for field in fields(params):
+    for field in fields(params if isinstance(params, Params) else DataParams):
         check_value(field.name, getattr(params, field.name), hints[field.name])
     if params.n_jobs == 0:
         raise ValueError("n_jobs must not be 0: use 1 for one thread, or -1 for every core.")
+    if not isinstance(params, Params):
+        return
     if params.data_sample_strategy == "goss":
         if params.top_rate + params.other_rate > 1:
             raise ValueError(
@@ -139,6 +156,10 @@ def _accepts(hint: Any, value: Any) -> bool:
         return not is_bool and _accepts(arguments[0], value) and value in arguments[1]
     if origin is Literal:
         return isinstance(value, str) and value in arguments
+    if origin is Sequence:
+        return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
+    if hint is bool:
+        return isinstance(value, bool | np.bool_)
     if arguments:
         return any(_accepts(option, value) for option in arguments)
     return isinstance(value, _NUMBER_KINDS[hint][0] if hint in _NUMBER_KINDS else hint)
@@ -152,6 +173,8 @@ def describe(hint: Any) -> str:
         return str(limit) if kind is str else f"{describe(kind)} that is {limit}"
     if origin is Literal:
         return " or ".join(map(repr, arguments))
+    if origin is Sequence:
+        return "a list"
     if arguments:
         return ", or ".join(map(describe, arguments))
     if hint in _NUMBER_KINDS:

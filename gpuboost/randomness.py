@@ -27,6 +27,19 @@ def stream_key(seed: int, purpose: Purpose, boosting_round: int = 0) -> int:
     return int(hash_counter(hash_counter(hash_counter(0, seed), int(purpose)), boosting_round))
 
 
+def sample_rows(row_count: int, size: int) -> np.ndarray | None:
+    """One hashed row from each of `size` equal stretches, or None if that would be every row.
+
+    It takes no seed, so that one binned table serves fits with any seed.
+    """
+    if row_count <= size:
+        return None
+    stretches = np.arange(size + 1, dtype=np.uint64)
+    starts = stretches * row_count // size
+    draws = hash_counter(stream_key(0, Purpose.BIN_SAMPLE), stretches[:-1])
+    return np.asarray(starts[:-1] + draws % np.diff(starts), np.int32)
+
+
 def seed_from(random_state: int | np.random.RandomState | None) -> int:
     if isinstance(random_state, np.random.RandomState):
         return int(random_state.randint(2**31 - 1))

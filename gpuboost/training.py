@@ -5,59 +5,60 @@ import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 
 import numpy as np
 
-from gpuboost.backends.protocol import Array, Backend, Goss, Problem, TreeRules, count_bins
+from gpuboost.backends.protocol import Backend, Goss, Problem, TreeRules
 from gpuboost.booster import Booster
-from gpuboost.data.edges import find_edges
+from gpuboost.data.arrays import as_vector
+from gpuboost.data.binning import bin_data
 from gpuboost.data.targets import Targets, prepare_targets
+from gpuboost.dataset import Dataset, Unbinned
 from gpuboost.grower import Grower
 from gpuboost.layout import Loss
 from gpuboost.objectives import default_max_step, initial_scores
 from gpuboost.params import Params
 from gpuboost.randomness import Purpose, seed_from, stream_key
 from gpuboost.tracing import phase
-from gpuboost.tree import Forest
+from gpuboost.tree import Forest, GrownTree
 
 # Far above any target, and far enough below overflow that the next round's gradients are finite.
 _DIVERGED = 1e140
 
 
 def fit_booster(
-    backend: Backend,
-    params: Params,
-    X: Array,
-    y: Array,
-    sample_weight: Array | None,
-    *,
-    classify: bool,
-) -> tuple[Booster, np.ndarray | None]:
-    """Trains on checked arrays. Returns the model and, for a classifier, its classes."""
+    params: Params, source: Dataset | Unbinned, *, classify: bool
+) -> tuple[Booster, np.ndarray | None, str]:
+    """Returns the model, a classifier's classes, and the device that trained it."""
+    backend = source.choose_backend(params)
     with backend.session(), phase("fit"):
         # A frame of its own, so that its arrays are gone when the session releases the memory.
-        return _fit(backend, params, X, y, sample_weight, classify)
+        return *_fit(backend, params, source, classify), backend.name
 
 
 def _fit(
-    backend: Backend, params: Params, X: Array, y: Array, weights: Array | None, classify: bool
+    backend: Backend, params: Params, source: Dataset | Unbinned, classify: bool
 ) -> tuple[Booster, np.ndarray | None]:
     seed = seed_from(params.random_state)
     with _reported("targets", backend, params):
-        targets = prepare_targets(backend, y, weights, classify=classify)
+        y = as_vector(source.y, "y", len(source.y), labels=classify)
+        targets = prepare_targets(backend, y, source.sample_weight, classify=classify)
         problem = _pose_problem(backend, targets)
     rules = _tree_rules(params, problem)
     goss = _goss(params, problem.row_count)
 
-    with _reported("binning", backend, params):
-        edges = find_edges(backend, X, targets.rows, int(params.max_bin), seed)
-        backend.check_room(count_bins(edges), problem, rules, goss)
-        bins = backend.bin_features(X, targets.rows, edges)
+    if isinstance(source, Dataset):
+        binned = source.binned
+    else:
+        with _reported("binning", backend, params):
+            check_room = partial(backend.check_room, problem=problem, rules=rules, goss=goss)
+            binned = bin_data(backend, source.data, targets.rows, params, check_room=check_room)
 
     with _reported("boosting", backend, params):
-        workspace = backend.open_workspace(bins, problem, rules, goss)
+        workspace = backend.open_workspace(binned.bins, problem, rules, goss)
         grower = Grower(workspace, rules)
-        trees: list[np.ndarray] = []
+        trees: list[GrownTree] = []
         for boosting_round in range(params.n_estimators):
             with phase("gradients"):
                 workspace.compute_gradients()
@@ -67,15 +68,15 @@ def _fit(
                     workspace.sample_rows(stream_key(seed, Purpose.GOSS, boosting_round))
             for first_output in range(0, problem.output_count, workspace.tree_count):
                 grown = grower.grow(first_output)
-                if not all(np.abs(tree["value"]).max() < _DIVERGED for tree in grown):
+                if not all(np.abs(tree.nodes["value"]).max() < _DIVERGED for tree in grown):
                     raise ValueError(
                         f"Training diverged in round {boosting_round + 1}. "
                         f"Lower learning_rate, which is {params.learning_rate}."
                     )
                 trees += grown
 
-    forest = Forest.from_grown(trees, edges, problem.initial_scores)
-    return Booster(forest, problem.loss, X.shape[1]), targets.classes
+    forest = Forest.from_grown(trees, binned.edges, binned.features, problem.initial_scores)
+    return Booster(forest, problem.loss, binned.schema), targets.classes
 
 
 def _pose_problem(backend: Backend, targets: Targets) -> Problem:

@@ -2,10 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.layout import LEAF
+from gpuboost.edges import Edges
+from gpuboost.layout import LEAF, NO_LEVEL, SUBSET
+from gpuboost.ranges import starts_of
 
 # The root is node 0, and the children of the i-th split in best-first order are 2i + 1 and 2i + 2.
 # The byte order is fixed so that fingerprints agree between machines.
@@ -15,12 +19,21 @@ TreeNode = np.dtype(
         ("left", "<i4"),  # the right child follows it
         ("threshold", "<f8"),  # values up to it go left
         ("missing_left", "?"),
+        ("has_subset", "?"),  # if so, the levels in the subset go left, and there is no threshold
+        ("subset_size", "u1"),
         ("value", "<f8"),  # what the node adds to the score if it is a leaf
         ("gain", "<f8"),
         ("weight", "<f8"),  # the sum of hessians
         ("count", "<i8"),
     ]
 )
+
+
+class GrownTree(NamedTuple):
+    nodes: np.ndarray
+    """Of `layout.GrownNode`."""
+    subsets: np.ndarray
+    """(nodes that have one, `layout.SUBSET_SIZE`), in the order of the nodes."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,23 +43,54 @@ class Forest:
     nodes: np.ndarray
     tree_sizes: np.ndarray
     initial_scores: np.ndarray
+    subset_levels: np.ndarray
+    """int32: the subsets of the nodes end to end, each as ascending numbers of levels."""
 
     @classmethod
     def from_grown(
-        cls, trees: Sequence[np.ndarray], edges: Sequence[np.ndarray], initial_scores: np.ndarray
+        cls,
+        trees: Sequence[GrownTree],
+        edges: Edges,
+        features: np.ndarray,
+        initial_scores: np.ndarray,
     ) -> "Forest":
-        """Takes trees of `layout.GrownNode` and turns their bins into thresholds on raw values."""
+        """Turns bins into thresholds and levels, and binned features into the user's `features`."""
         # Joined as bytes, since NumPy compares the fields of every record array that it joins.
-        grown = np.concatenate([tree.view(np.uint8) for tree in trees]).view(trees[0].dtype)
+        joined = np.concatenate([tree.nodes.view(np.uint8) for tree in trees])
+        grown = joined.view(trees[0].nodes.dtype)
         nodes = np.zeros(len(grown), TreeNode)
-        for name in ("feature", "left", "missing_left", "value", "gain", "weight", "count"):
+        for name in ("left", "missing_left", "value", "gain", "weight", "count"):
             nodes[name] = grown[name]
-        upper_bounds = np.concatenate([np.append(own, np.inf) for own in edges])
-        first_bounds = np.cumsum([0, *(len(own) + 1 for own in edges)])
-        splits = grown["feature"] != LEAF
-        bounds = first_bounds[grown["feature"][splits]] + grown["bin"][splits] - 1
-        nodes["threshold"][splits] = upper_bounds[bounds]
-        return cls(nodes, np.array([len(tree) for tree in trees], np.int64), initial_scores)
+        is_split, has_subset = grown["feature"] != LEAF, grown["bin"] == SUBSET
+        nodes["feature"] = np.where(is_split, features[grown["feature"]], LEAF)
+
+        cuts = grown[is_split & ~has_subset]
+        places = edges.starts[cuts["feature"]] + cuts["bin"] - 1
+        is_last = cuts["bin"] > edges.counts[cuts["feature"]]
+        thresholds = np.full(len(cuts), np.inf)
+        thresholds[~is_last] = edges.values[places[~is_last]]
+        nodes["threshold"][is_split & ~has_subset] = thresholds
+
+        subsets = np.concatenate([tree.subsets for tree in trees])
+        nodes["has_subset"] = has_subset
+        nodes["subset_size"][has_subset] = np.count_nonzero(subsets != NO_LEVEL, axis=1)
+        sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
+        return cls(nodes, sizes, initial_scores, subsets[subsets != NO_LEVEL] - 1)
+
+    @cached_property
+    def used_features(self) -> np.ndarray:
+        """Ascending. With no split at all it has one feature, so that a table of them has rows."""
+        used = np.unique(self.nodes["feature"])[1:]
+        return used if len(used) else np.zeros(1, np.int32)
+
+    @property
+    def used_places(self) -> np.ndarray:
+        """Each node's feature as an index into `used_features`."""
+        return np.searchsorted(self.used_features, self.nodes["feature"])
+
+    @property
+    def subset_starts(self) -> np.ndarray:
+        return np.asarray(starts_of(self.nodes["subset_size"])[:-1])
 
     @property
     def output_count(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextvars import copy_context
 from typing import TypeVar
 
 import joblib
@@ -27,7 +28,8 @@ class Workers:
         if self._executor is None:
             count = self._n_jobs if self._n_jobs > 0 else joblib.cpu_count() + 1 + self._n_jobs
             self._executor = ThreadPoolExecutor(max(count, 1), "gpuboost")
-        return list(self._executor.map(function, items))
+        context = copy_context()  # which holds NumPy's error state
+        return list(self._executor.map(lambda item: context.copy().run(function, item), items))
 
     def close(self) -> None:
         if self._executor is not None:

@@ -1,10 +1,11 @@
 """Seeded training problems, and the comparison of the two backends on them."""
 
 import zlib
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from tests.support import tuned
@@ -55,6 +56,23 @@ def assert_same_bits(found, expected):
     assert found.tobytes() == expected.tobytes()
 
 
+class DeviceSparse:
+    """The little that gpuboost asks of a `cupyx.scipy.sparse` matrix."""
+
+    has_canonical_format = True
+
+    def __init__(self, matrix):
+        import cupy
+
+        matrix = matrix.tocsr()
+        self.shape, self.nnz, self.dtype = matrix.shape, matrix.nnz, matrix.dtype
+        arrays = matrix.data, matrix.indices, matrix.indptr
+        self.data, self.indices, self.indptr = map(cupy.asarray, arrays)
+
+    def tocsr(self):
+        return self
+
+
 @dataclass
 class Case:
     X: Any = None
@@ -65,8 +83,12 @@ class Case:
     tuning: dict = field(default_factory=dict)
     layout: str = "rows"
     on_device: bool = False
+    sparse_format: str | None = None
 
     def matrix(self, xp):
+        if self.sparse_format:
+            matrix = scipy.sparse.csr_array(self.X).asformat(self.sparse_format)
+            return matrix if xp is np else DeviceSparse(matrix)
         store, view = LAYOUTS[self.layout]
         return view(xp.asarray(np.ascontiguousarray(store(self.X))))
 
@@ -80,7 +102,12 @@ def assert_parity(case):
     """Trains and predicts on both backends, and returns the model. Only CUDA's is tuned."""
     import cupy
 
-    expected = case.fit("cpu")
+    # The reference is dense and unbundled, so that it shares no storage with what it checks.
+    plain = replace(case, sparse_format=None, params=case.params | {"enable_bundle": False})
+    expected = plain.fit("cpu")
+    if case.sparse_format or case.params.get("enable_bundle"):
+        with tuned(always_bundle=True):
+            assert fingerprint(case.fit("cpu")) == fingerprint(expected)
     with tuned(**case.tuning):
         model = case.fit("cuda", cupy if case.on_device else np)
         assert model.device_.startswith("cuda:")
@@ -88,7 +115,7 @@ def assert_parity(case):
         for method in ("predict", "predict_proba", "decision_function"):
             if hasattr(model, method):
                 found = getattr(model, method)(case.matrix(cupy)).get()
-                assert_same_bits(found, getattr(expected, method)(case.matrix(np)))
+                assert_same_bits(found, getattr(expected, method)(plain.matrix(np)))
     return model
 
 
@@ -142,6 +169,45 @@ def _choose_special_values(case, rng):
             case.X[rng.random(case.X.shape) < shares] = value
 
 
+def _choose_scarce_columns(case, rng):
+    """One-hot blocks, which may clash here and there, and columns that are mostly zero."""
+    rows, blocks = len(case.y), []
+    if rng.random() < 0.6:
+        return
+    for _ in range(rng.integers(1, 4)):
+        width = pick(rng, 3, 12, 40)
+        block = rng.integers(width, size=(rows, 1)) == np.arange(width)
+        block |= rng.random(block.shape) < pick(rng, 0, 0, 0.02)
+        follows_target = block.argmax(axis=1) % 3 == 0
+        case.y[follows_target] = np.sort(case.y[follows_target])[::-1].repeat(2)[
+            : follows_target.sum()
+        ]
+        blocks.append(np.where(block, case.X[:, :1] if rng.random() < 0.4 else True, False))
+    case.X = np.hstack([case.X[:, :5], *blocks]).astype(case.X.dtype)
+    case.X = case.X[:, rng.permutation(case.X.shape[1])] if rng.random() < 0.3 else case.X
+    case.params["enable_bundle"] = pick(rng, True, True, False)
+
+
+def _choose_categories(case, rng):
+    if rng.random() < 0.6 or case.X.dtype.kind == "b":
+        return
+    rows, features = case.X.shape
+    chosen = rng.permutation(features)[: rng.integers(1, 4)]
+    for feature in chosen:
+        count = min(pick(rng, 2, 4, 5, 30, 100, 400), 120 if case.X.itemsize == 1 else 400)
+        ranks = (case.y.argsort().argsort() / rows + rng.normal(0, 0.2, rows)) % 1
+        codes = rng.permutation(count)[(ranks ** pick(rng, 1, 3) * count).astype(int) % count]
+        case.X[:, feature] = codes - pick(rng, 0, 0 if case.X.dtype.kind == "u" else 2)
+        if case.X.dtype.kind == "f":
+            case.X[ranks < pick(rng, 0, 0.1), feature] = np.nan
+    case.params["categorical_features"] = chosen.tolist()
+
+
+def _choose_sparse(case, rng):
+    if case.X.dtype != np.float16:  # which SciPy lacks
+        case.sparse_format = pick(rng, None, None, None, "csr", "csc")
+
+
 def _choose_weights(case, rng):
     rows = len(case.y)
     spread = pick(rng, None, None, 0.3, 3, 8)
@@ -186,6 +252,8 @@ def _choose_tuning(case, rng):
         "graphs": pick(rng, True, False),
         "multiprocessors": pick(rng, None, 1, 3),
         "chunk_bytes": pick(rng, None, 4096),
+        "always_bundle": True,
+        "sample_rows": pick(rng, None, 64),
     }
 
 
@@ -196,6 +264,9 @@ STEPS = (
     _choose_columns,
     _choose_dtype,
     _choose_special_values,
+    _choose_scarce_columns,
+    _choose_categories,
+    _choose_sparse,
     _choose_weights,
     _choose_tree_params,
     _choose_sampling,

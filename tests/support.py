@@ -19,13 +19,14 @@ from gpuboost.backends.cuda import (
     source,
     transfer,
 )
+from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.protocol import Tuning
-from gpuboost.data import edges
+from gpuboost.data import bundles, cuts
 from tests.emulator import emulate
 
 FLUSH_ROWS = layout.FLUSH_ROWS
 LIMB_BITS = layout.LIMB_BITS
-BIN_SAMPLE_ROWS = edges.SAMPLE_ROWS
+BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
 # The sizes at which a kernel takes another warp, block, chunk or path.
 ROW_LIMITS = {
@@ -111,10 +112,13 @@ def driver_answering(status, version=13000):
 
 
 @contextmanager
-def tuned(*, multiprocessors=None, chunk_bytes=None, **knobs):
+def tuned(
+    *, multiprocessors=None, chunk_bytes=None, always_bundle=False, sample_rows=None, **knobs
+):
     """Makes estimators use `Tuning(**knobs)`.
 
-    With few `multiprocessors` or `chunk_bytes`, small inputs take the loops of large ones.
+    With few `multiprocessors` or `chunk_bytes`, small inputs take the loops of large ones. With few
+    `sample_rows`, bundles are proposed in error, and have to spill.
     """
     with ExitStack() as stack:
 
@@ -134,6 +138,11 @@ def tuned(*, multiprocessors=None, chunk_bytes=None, **knobs):
             override(transfer, "CHUNK_BYTES", chunk_bytes)
             override(predict, "CHUNK_BYTES", chunk_bytes)
             override(binning, "SORT_CELLS", chunk_bytes // 8)
+            override(CudaBackend, "part_size", chunk_bytes)
+        if always_bundle:
+            override(bundles, "_saves_enough", lambda columns, table: True)
+        if sample_rows:
+            override(bundles, "_SAMPLE_ROWS", sample_rows)
         yield
 
 

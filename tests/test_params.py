@@ -31,7 +31,8 @@ OTHER_VALUES = {
     "max_bin": 16,
     "random_state": 1,
 }
-WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "objective"}
+WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "objective", "enable_bundle"}
+TESTED_ELSEWHERE = {"categorical_features"}
 BAD_VALUES = {
     "n_estimators": [0, -1, 2.5, True, "10", None],
     "learning_rate": [0, -0.1, np.nan, np.inf],
@@ -47,6 +48,8 @@ BAD_VALUES = {
     "top_rate": [0, 1.1],
     "other_rate": [0, 1.1],
     "max_bin": [1, 256],
+    "categorical_features": ["a", 0, {"a": 1}],
+    "enable_bundle": [1, "yes", None],
     "device": ["gpu", "cuda:", "cuda:-1", 0],
     "n_jobs": [0, 1.5],
     "random_state": [-1, 2**64, 0.5],
@@ -62,7 +65,7 @@ def fitted(loss="squared_error", **params):
 @pytest.mark.parametrize("kind", [GPUBoostRegressor, GPUBoostClassifier])
 def test_the_tables_above_name_every_parameter(kind):
     names = set(kind().get_params())
-    assert names == set(OTHER_VALUES) | WITHOUT_EFFECT_ON_THE_MODEL
+    assert names == set(OTHER_VALUES) | WITHOUT_EFFECT_ON_THE_MODEL | TESTED_ELSEWHERE
     assert names == set(BAD_VALUES)
 
 
@@ -146,10 +149,10 @@ def test_random_state_none_is_zero_and_a_generator_is_drawn_from():
     assert seeded(state) == seeded(np.random.RandomState(5)) != seeded(state)
 
 
-def test_random_state_seeds_the_sample_behind_the_bin_edges():
+def test_the_sample_behind_the_bin_edges_takes_no_seed():
     X, y = table(rows=2 * BIN_SAMPLE_ROWS, features=1)
     models = [estimator(n_estimators=1, random_state=seed).fit(X, y) for seed in (0, 1)]
-    assert fingerprint(models[0]) != fingerprint(models[1])
+    assert fingerprint(models[0]) == fingerprint(models[1])
 
 
 def test_n_jobs_changes_no_bit_and_leaves_no_thread():

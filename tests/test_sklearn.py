@@ -12,10 +12,11 @@ from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from tests.cases import estimator, table
 
 EXPECTED_FAILURES = {
-    "check_sample_weight_equivalence_on_dense_data": (
+    f"check_sample_weight_equivalence_on_{kind}_data": (
         "a weight is not a repeated row: min_child_samples counts rows, and weights are divided "
         "by their median"
-    ),
+    )
+    for kind in ("dense", "sparse")
 }
 QUICK = {"n_estimators": 10, "learning_rate": 0.3, "min_child_samples": 2, "num_leaves": 8}
 
@@ -53,5 +54,5 @@ def test_column_names_are_kept_and_checked():
     model = estimator().fit(frame, pandas.Series(y))
     assert model.feature_names_in_.tolist() == ["a", "b", "c"]
     np.testing.assert_array_equal(model.predict(frame), estimator().fit(X, y).predict(X))
-    with pytest.raises(ValueError, match="feature names"):
+    with pytest.raises(ValueError, match=r"lacks the column.* 'b'"):
         model.predict(frame.rename(columns={"b": "d"}))

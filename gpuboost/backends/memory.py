@@ -1,7 +1,7 @@
 """Where an array lives, and how to reach it there."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from types import ModuleType
 from typing import Any
 
@@ -38,10 +38,13 @@ def adopt_gpu_array(array: Any) -> Array:
         return cupy.from_dlpack(array)
 
 
+def module_of(array: Array) -> AbstractContextManager[ModuleType]:
+    return module_on(card_of(array))
+
+
 @contextmanager
-def module_of(array: Array) -> Iterator[ModuleType]:
-    """NumPy, or CuPy with the array's card made current."""
-    card = card_of(array)
+def module_on(card: int | None) -> Iterator[ModuleType]:
+    """NumPy, or CuPy with the card made current."""
     if card is None:
         yield np
     else:

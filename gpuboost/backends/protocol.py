@@ -4,7 +4,7 @@ A backend keeps everything that is per row or per node in its own memory. Its me
 nodes as arguments: each acts on the whole batch that the last `plan_round` chose.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from types import ModuleType
@@ -12,8 +12,9 @@ from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
-from gpuboost.layout import LIMB_BITS, MAX_LIMBS, Loss
-from gpuboost.tree import Forest
+from gpuboost.edges import Edges
+from gpuboost.layout import BYTE_VALUES, LIMB_BITS, MAX_LIMBS, NONE, Loss
+from gpuboost.tree import Forest, GrownTree
 
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
@@ -86,13 +87,69 @@ class Tuning:
     graphs: bool = True
 
 
+class Table(Protocol):
+    """The user's data as numbers, with NaN for a missing value and a number for each level."""
+
+    @property
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    def dtype(self) -> np.dtype: ...
+
+    @property
+    def card(self) -> int | None:
+        """The GPU that holds it, if any."""
+
+    @property
+    def by_column(self) -> bool:
+        """Whether a column is quicker to read than as many cells of rows."""
+
+    @property
+    def in_place(self) -> bool:
+        """Whether `read` copies nothing."""
+
+    def select(self, features: np.ndarray) -> "Table":
+        """The table with only these features, which ascend."""
+
+    def read(self, part: slice) -> Array:
+        """Some rows as a matrix, in the table's memory."""
+
+    def columns(self, part: slice) -> Iterator[Array]:
+        """The columns of `read`, perhaps each in a dtype of its own."""
+
+
+@dataclass(frozen=True)
+class Storage:
+    """Where each feature's bins are. A cell is one bin of one feature, in a histogram."""
+
+    features: np.ndarray
+    """Of `layout.Feature`."""
+    cell_count: int
+    byte_cells: np.ndarray
+    """(columns, 256): the cell that a byte stands for, or `layout.NONE`."""
+    entries_per_row: float
+    """An estimate, until the rows are stored."""
+
+    @property
+    def column_count(self) -> int:
+        return len(self.byte_cells)
+
+    @property
+    def column_heights(self) -> np.ndarray:
+        """How many byte values each column uses."""
+        return np.asarray(BYTE_VALUES - (self.byte_cells[:, ::-1] != NONE).argmax(axis=1))
+
+
 @dataclass(frozen=True)
 class Bins:
-    """A binned table, in the layout of the backend that made it."""
+    """A binned table, in the memory of the backend that made it."""
 
-    cells: Array
-    bin_counts: np.ndarray
-    """For each feature, with the missing bin."""
+    storage: Storage
+    columns: Array
+    """Bytes, as (tiles, rows, columns in a tile)."""
+    row_starts: Array | None = None
+    entries: Array | None = None
+    """For each row in turn, in ascending order, its cells that are in no column."""
 
 
 class Workspace(Protocol):
@@ -125,20 +182,23 @@ class Workspace(Protocol):
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         """Returns a callable with the effect of `steps`, which may be cheaper to repeat."""
 
-    def collect_trees(self) -> tuple[list[np.ndarray], int] | None:
-        """Waits for the device. Returns the trees, as `layout.GrownNode`, and the rounds that
-        they took, or None if one still grows. Rounds after the last have no effect."""
+    def collect_trees(self) -> tuple[list[GrownTree], int] | None:
+        """Waits for the device. Returns the trees and the rounds that they took, or None if one
+        still grows. Rounds after the last have no effect."""
 
     def update_scores(self) -> None:
         """Adds the collected trees to the scores of all rows."""
 
 
 class Backend(Protocol):
-    """`X` is a matrix of any real dtype and layout. `rows` picks rows of it, in ascending order,
-    and is in the backend's memory; None picks all."""
-
     name: str
     xp: ModuleType
+    part_size: int
+    """Elements for one array operation, where there are many."""
+    entry_cost: float
+    """What an entry adds to the time of a histogram, counted in bytes of a column."""
+    cell_alignment: int
+    """Each feature's first cell is a multiple of this."""
 
     def session(self) -> AbstractContextManager[None]:
         """Encloses every other call. What was allocated inside and dropped is released after."""
@@ -149,23 +209,31 @@ class Backend(Protocol):
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
 
-    def find_gaps(self, X: Array, rows: Array | None, max_bin: int) -> list[np.ndarray]:
+    def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
+        """For each feature, its ascending values, or None if it has more than `limit`."""
+
+    def find_gaps(self, table: Table, max_bin: int) -> list[np.ndarray]:
         """For each feature, the values on both sides of each cut between bins, as (cuts, 2)."""
 
-    def check_room(
-        self, bin_counts: np.ndarray, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> None:
-        """Raises a MemoryError that tells the need, if the fit is known not to fit."""
+    def find_sorted_gaps(
+        self, values: Array, starts: np.ndarray, zero_counts: np.ndarray, max_bin: int
+    ) -> list[np.ndarray]:
+        """The same, from each feature's ascending non-zero values and its count of zeros."""
 
-    def bin_features(self, X: Array, rows: Array | None, edges: Sequence[np.ndarray]) -> Bins: ...
+    def check_room(
+        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
+    ) -> None:
+        """Raises a MemoryError that tells the need, if bins and workspace are known not to fit."""
+
+    def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
+        """`Bins.columns`: first the bins of the table's features, then columns of zeros."""
 
     def open_workspace(
         self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
     ) -> Workspace: ...
 
-    def predict(self, forest: Forest, X: Array, probabilities: bool) -> Array:
-        """Scores as (rows, outputs), or probabilities as (rows, classes), in the memory of `X`."""
+    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
+        """Scores as (rows, outputs), or probabilities as (rows, classes).
 
-
-def count_bins(edges: Sequence[np.ndarray]) -> np.ndarray:
-    return np.array([len(own) + 2 for own in edges], np.int32)
+        The table holds `forest.used_features`.
+        """

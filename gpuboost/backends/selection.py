@@ -1,23 +1,27 @@
 """Chooses the backend for a fit or a prediction."""
 
+import sys
+import traceback
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable
 from functools import cache
+from itertools import takewhile
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.probe import GpuUnavailableError, usable_card
-from gpuboost.backends.memory import card_of
-from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.protocol import Array, Backend, Table
 
 # Rows times trees, under which a host batch is not worth the trip to a GPU.
 MIN_GPU_WALKS = 2**17
 
 
-def backend_for_training(device: str, arrays: Sequence[Array], n_jobs: int | None) -> Backend:
+def backend_for_training(
+    device: str, input_cards: Iterable[int | None], n_jobs: int | None
+) -> Backend:
     if device == "cpu":
         return CpuBackend(n_jobs)
-    cards = {card for card in map(card_of, arrays) if card is not None}
+    cards = {card for card in input_cards if card is not None}
     named = _named_card(device)
     if len(cards) > 1:
         raise ValueError(f"X, y and sample_weight are on different GPUs: {sorted(cards)}.")
@@ -33,17 +37,25 @@ def backend_for_training(device: str, arrays: Sequence[Array], n_jobs: int | Non
         return CpuBackend(n_jobs)
 
 
-def backend_for_prediction(device: str, X: Array, tree_count: int, n_jobs: int | None) -> Backend:
+def backend_for_prediction(
+    device: str, table: Table, tree_count: int, n_jobs: int | None
+) -> Backend:
     """The bits are equal everywhere, so a model predicts on the CPU where its GPU is absent."""
-    card = card_of(X)
-    if card is not None:
-        return CudaBackend(usable_card(card), n_jobs, isolated=False)
-    if device != "cpu" and len(X) * tree_count >= MIN_GPU_WALKS:
+    if table.card is not None:
+        return CudaBackend(usable_card(table.card), n_jobs, isolated=False)
+    if device != "cpu" and table.shape[0] * tree_count >= MIN_GPU_WALKS:
         try:
             return CudaBackend(usable_card(_named_card(device)), n_jobs)
         except GpuUnavailableError:
             pass
     return CpuBackend(n_jobs)
+
+
+def widen(vector: Array) -> Array:
+    """A CuPy vector as float64, with the denormals that CuPy's own cast would flush."""
+    backend = CudaBackend(vector.device.id, isolated=False)
+    with backend.session():
+        return backend.widen(vector)
 
 
 def _named_card(device: str) -> int | None:
@@ -53,4 +65,8 @@ def _named_card(device: str) -> int | None:
 
 @cache
 def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=4)
+    modules = (
+        frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())
+    )
+    own_frames = takewhile(lambda module: module.partition(".")[0] == "gpuboost", modules)
+    warnings.warn(message, RuntimeWarning, stacklevel=len(list(own_frames)) + 1)

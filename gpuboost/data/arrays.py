@@ -1,4 +1,4 @@
-"""Takes in arrays without copying them, and refuses those that cannot be a table or a column."""
+"""Takes in data without copying it, and refuses what cannot be a table or a column."""
 
 from typing import Any
 
@@ -7,34 +7,47 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array
+from gpuboost.data.frames import Frame, object_frame, open_frame
+from gpuboost.data.sparse import SparseTable, is_sparse_matrix
+from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.layout import Value
-
-MAX_ROWS = 2 * 10**9
-MAX_FEATURES = 10**6
+from gpuboost.limits import MAX_FEATURES, MAX_ROWS, require_within
 
 
-def as_matrix(X: Any, *, min_rows: int) -> Array:
-    """A two-dimensional NumPy or CuPy array of a dtype that the kernels read."""
+def open_data(X: Any, *, min_rows: int, has_categories: bool) -> Frame | BaseTable:
+    data = open_frame(X) or (object_frame(X) if has_categories else None)
+    if data is None:
+        # A sparse matrix's shape is checked before it costs memory.
+        matrix = X if is_sparse_matrix(X) else _as_matrix(X)
+        _check_shape(matrix.shape, min_rows)
+        _require_readable(matrix, "X")
+        return SparseTable.of(X) if is_sparse_matrix(X) else MatrixTable.of(matrix)
+    _check_shape(data.shape, min_rows)
+    return data
+
+
+def _as_matrix(X: Any) -> Array:
     X = _adopt(X, "X")
     if card_of(X) is None and not (isinstance(X, np.ndarray) and _is_readable(X)):
-        X = _as_numbers(X, "X")
-    _require_readable(X, "X")
-    if X.ndim != 2:
+        return _as_numbers(X, "X")
+    return X
+
+
+def _check_shape(shape: tuple[int, ...], min_rows: int) -> None:
+    if len(shape) != 2:
         raise ValueError(
-            f"X must have two dimensions, (rows, features), but its shape is {X.shape}. Reshape "
+            f"X must have two dimensions, (rows, features), but its shape is {shape}. Reshape "
             "your data with X.reshape(-1, 1) for one feature, or X.reshape(1, -1) for one row."
         )
     for count, noun, least, most in (
-        (X.shape[0], "sample", min_rows, MAX_ROWS),
-        (X.shape[1], "feature", 1, MAX_FEATURES),
+        (shape[0], "sample", min_rows, MAX_ROWS),
+        (shape[1], "feature", 1, MAX_FEATURES),
     ):
         if count < least:
             raise ValueError(
-                f"X has 0 {noun}(s) (shape={X.shape}) while a minimum of {least} is required."
+                f"X has 0 {noun}(s) (shape={shape}) while a minimum of {least} is required."
             )
-        if count > most:
-            raise ValueError(f"X has {count:,} {noun}s, and the limit is {most:,}.")
-    return X
+        require_within(count, most, "X", f"{noun}s")
 
 
 def as_vector(values: Any, name: str, row_count: int, *, labels: bool = False) -> Array:
@@ -79,8 +92,6 @@ def _adopt(data: Any, name: str) -> Any:
 def _as_numbers(data: Any, name: str) -> np.ndarray:
     if np.isscalar(data):
         return np.asarray(data)
-    if getattr(data, "ndim", None) == 2 and "category" in map(str, getattr(data, "dtypes", ())):
-        raise ValueError(f"{name} has categorical columns. Encode them as numbers.")
     array: np.ndarray = check_array(
         data,
         dtype="numeric",

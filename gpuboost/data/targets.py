@@ -6,11 +6,8 @@ import numpy as np
 
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Backend
-
-MAX_CLASSES = 10_000
-# Within these, no gradient or gain overflows.
-MAX_TARGET = 1e100
-MAX_WEIGHT_RATIO = 1e50
+from gpuboost.data.columns import factorize_objects, is_missing
+from gpuboost.limits import MAX_CLASSES, MAX_TARGET, MAX_WEIGHT_RATIO, require_within
 
 
 @dataclass(frozen=True)
@@ -27,7 +24,9 @@ class Targets:
 def prepare_targets(
     backend: Backend, y: Array, sample_weight: Array | None, *, classify: bool
 ) -> Targets:
-    weights, rows = (None, None) if sample_weight is None else _weights(backend, sample_weight)
+    weights, rows = (
+        (None, None) if sample_weight is None else prepare_weights(backend, sample_weight)
+    )
     if classify:
         values, classes = _encode_labels(backend, y, rows)
         return Targets(values, weights, rows, classes)
@@ -50,7 +49,8 @@ def _finite(backend: Backend, vector: Array, name: str) -> Array:
     return values
 
 
-def _weights(backend: Backend, sample_weight: Array) -> tuple[Array | None, Array | None]:
+def prepare_weights(backend: Backend, sample_weight: Array) -> tuple[Array | None, Array | None]:
+    """The weights and the rows of `Targets`."""
     xp = backend.xp
     weights = _finite(backend, sample_weight, "sample_weight")
     _refuse(backend, weights < 0, "sample_weight is negative")
@@ -96,8 +96,7 @@ def _encode_labels(backend: Backend, y: Array, rows: Array | None) -> tuple[Arra
             f"Unknown label type: continuous. y holds fractions such as {fractional[0]}. "
             "Use GPUBoostRegressor, or give the classes as integers or text."
         )
-    if len(classes) > MAX_CLASSES:
-        raise ValueError(f"y has {len(classes):,} classes, and the limit is {MAX_CLASSES:,}.")
+    require_within(len(classes), MAX_CLASSES, "y", "classes")
     if len(classes) < 2:
         among = "" if rows is None else " among the rows with weight"
         raise ValueError(f"y has only one class{among}, {classes[0]}. Training needs at least two.")
@@ -105,19 +104,15 @@ def _encode_labels(backend: Backend, y: Array, rows: Array | None) -> tuple[Arra
 
 
 def _distinct_objects(y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The sorted labels and each row's index among them. Hashing beats sorting so many objects."""
-    first_rows: dict[object, int] = {}
-    firsts = np.fromiter(map(first_rows.setdefault, y.tolist(), range(len(y))), np.int64, len(y))
-    for label, row in first_rows.items():
-        # pandas' NA compares as NA, not as a bool.
-        equals_itself = label == label
-        if label is None or not (equals_itself is True or equals_itself is np.True_):
+    """The sorted labels, and each row's index among them."""
+    codes, labels = factorize_objects(y)
+    for code, label in enumerate(labels):
+        if is_missing(label):
+            row = (codes == code).argmax()
             raise ValueError(f"y contains NaN or a missing label, first in row {row}.")
-    rows = np.array(list(first_rows.values()))
+    distinct = np.fromiter(labels, object, len(labels)).astype(y.dtype)
     try:
-        rows = rows[np.argsort(y[rows])]
+        order = np.argsort(distinct)
     except TypeError as error:
         raise ValueError(f"The labels in y are of types that cannot be sorted: {error}") from error
-    code_of_first = np.empty(len(y), np.int32)
-    code_of_first[rows] = np.arange(len(rows))
-    return y[rows], code_of_first[firsts]
+    return distinct[order], np.argsort(order).astype(np.int32)[codes]

@@ -123,9 +123,9 @@ class ndarray:
             # With an ellipsis NumPy gives a view even of a single element.
             has_ellipsis = any(part is ... for part in key)
             return self._view(self._span.host[key if has_ellipsis else (*key, ...)])
-        queue, source, key = _indexing_queue(self, key), self._span, to_spans(key)
-        result = ndarray(to_dummies(source)[_dummy_key(key)].shape, self.dtype)
-        submit(queue, _gather, result._span, source, key)
+        queue, source, spans = _indexing_queue(self, key), self._span, to_spans(key)
+        result = ndarray(to_dummies(source)[_dummy_key(spans)].shape, self.dtype)
+        submit(queue, _gather, result._span, source, spans)
         return result
 
     @locked

@@ -1,6 +1,6 @@
 """The backend protocol in NumPy."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from types import ModuleType
 
@@ -9,16 +9,18 @@ import numpy as np
 from gpuboost.backends.cpu import binning, predict, values
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array, Bins, Goss, Problem, TreeRules, Tuning
+from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
+from gpuboost.edges import Edges
 from gpuboost.tree import Forest
-from gpuboost.workers import Workers, slices
-
-_SAMPLE_COLUMNS = 16  # gathered together, since they share a cache line
+from gpuboost.workers import Workers
 
 
 class CpuBackend:
     name = "cpu"
     xp: ModuleType = np
+    part_size = 2**16
+    entry_cost = 6.0
+    cell_alignment = 1
 
     def __init__(self, n_jobs: int | None = None, *, tuning: Tuning | None = None) -> None:
         self._workers = Workers(n_jobs)
@@ -36,26 +38,30 @@ class CpuBackend:
     def widen(self, vector: Array) -> Array:
         return values.widen(to_host(vector))
 
-    def find_gaps(self, X: Array, rows: Array | None, max_bin: int) -> list[np.ndarray]:
-        X = to_host(X)
-        gaps = []
-        for columns in slices(X.shape[1], _SAMPLE_COLUMNS):
-            sample = X[:, columns] if rows is None else X[rows, columns]
-            gaps += self._workers.map(lambda own: binning.find_gaps(own, max_bin), list(sample.T))
-        return gaps
+    def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
+        return binning.find_distinct(table, limit, self._workers)
+
+    def find_gaps(self, table: Table, max_bin: int) -> list[np.ndarray]:
+        return binning.find_gaps(table, max_bin, self._workers)
+
+    def find_sorted_gaps(
+        self, values: Array, starts: np.ndarray, zero_counts: np.ndarray, max_bin: int
+    ) -> list[np.ndarray]:
+        features = zip(np.split(values, starts[1:-1]), zero_counts.tolist(), strict=True)
+        return [binning.find_sorted_gaps(own, zeros, max_bin) for own, zeros in features]
 
     def check_room(
-        self, bin_counts: np.ndarray, problem: Problem, rules: TreeRules, goss: Goss | None
+        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
     ) -> None:
         """The operating system may have swap, so only an allocation can tell."""
 
-    def bin_features(self, X: Array, rows: Array | None, edges: Sequence[np.ndarray]) -> Bins:
-        return binning.bin_features(to_host(X), rows, edges, self._workers)
+    def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
+        return binning.bin_features(table, edges, column_count, self._workers)
 
     def open_workspace(
         self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
     ) -> CpuWorkspace:
         return CpuWorkspace(bins, problem, rules, goss, self._tuning, self._workers)
 
-    def predict(self, forest: Forest, X: Array, probabilities: bool) -> Array:
-        return predict.predict(forest, X, probabilities, self._workers)
+    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
+        return predict.predict(forest, table, probabilities, self._workers)

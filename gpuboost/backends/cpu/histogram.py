@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from gpuboost.backends.cpu.quantise import COUNT_SHIFT, EXACT_ROWS
+from gpuboost.backends.cpu.quantise import EXACT_ROWS, join_limbs
 from gpuboost.backends.protocol import Bins
-from gpuboost.layout import LIMB_BITS
+from gpuboost.layout import BYTE_VALUES, NONE
+from gpuboost.ranges import starts_of
 from gpuboost.workers import Workers, slices
 
 _PIECE_ROWS = 2**15
@@ -24,15 +26,32 @@ class Build:
     """Zero on entry."""
 
 
-def build_histograms(bins: Bins, builds: Sequence[Build], workers: Workers) -> None:
-    offsets = np.concatenate([[0], np.cumsum(bins.bin_counts)])
-    pieces = list(_pieces(builds, max(_PIECE_CELLS // int(offsets[-1]), 1)))
-    # In waves, so that the sums waiting to be added stay few.
-    for wave in slices(len(pieces), 64):
-        sums = workers.map(lambda piece: _sum_piece(bins.cells, offsets, piece), pieces[wave])
-        for piece, piece_sums in zip(pieces[wave], sums, strict=True):
-            for node, build in enumerate(piece):
-                np.add(build.histogram, piece_sums[:, node], out=build.histogram)
+class HistogramBuilder:
+    """Sums by byte, and then moves each byte's sums to its cell."""
+
+    def __init__(self, bins: Bins, workers: Workers) -> None:
+        self._columns, self._workers = bins.columns[0], workers
+        byte_cells, heights = bins.storage.byte_cells, bins.storage.column_heights
+        self._offsets = starts_of(heights)
+        cells = byte_cells[np.arange(BYTE_VALUES) < heights[:, None]]
+        self._bytes: np.ndarray | slice = np.flatnonzero(cells != NONE)
+        self._cells: np.ndarray | slice = cells[self._bytes].astype(np.intp)
+        if np.array_equal(cells, np.arange(bins.storage.cell_count)):
+            self._bytes = self._cells = slice(None)
+
+    def build_histograms(self, builds: Sequence[Build]) -> None:
+        if len(self._offsets) == 1:
+            return
+        pieces = list(_pieces(builds, max(_PIECE_CELLS // int(self._offsets[-1]), 1)))
+        # In waves, so that the sums waiting to be added stay few.
+        for wave in slices(len(pieces), 64):
+            sums = self._workers.map(
+                partial(_sum_piece, self._columns, self._offsets), pieces[wave]
+            )
+            for piece, piece_sums in zip(pieces[wave], sums, strict=True):
+                for node, build in enumerate(piece):
+                    for plane, own in zip(build.histogram, piece_sums[:, node], strict=True):
+                        plane[self._cells] += own[self._bytes]
 
 
 def _pieces(builds: Sequence[Build], most_nodes: int) -> Iterator[list[Build]]:
@@ -76,8 +95,4 @@ def _sum_piece(cells: np.ndarray, offsets: np.ndarray, piece: list[Build]) -> np
         for table, values in zip(tables, limbs, strict=True):
             np.add.at(table[first:], indices.ravel(), values[: indices.size])
 
-    packed = tables.imag.astype(np.int64)
-    sums = np.stack([tables.real.astype(np.int64), packed & 2**COUNT_SHIFT - 1])
-    for limb in range(1, len(tables)):
-        sums[:, 0] += sums[:, limb] << limb * LIMB_BITS
-    return np.concatenate([sums[:, 0], packed[:1] >> COUNT_SHIFT]).reshape(3, len(piece), -1)
+    return join_limbs(tables).reshape(3, len(piece), -1)

@@ -3,14 +3,15 @@
 import numpy as np
 
 from gpuboost.backends.cpu.newton import leaf_step
-from gpuboost.backends.cpu.partition import partition_rows
+from gpuboost.backends.cpu.partition import Partitioner
 from gpuboost.backends.cpu.plan import Node
-from gpuboost.layout import LEAF, GrownNode
+from gpuboost.layout import LEAF, SUBSET, SUBSET_SIZE, GrownNode
+from gpuboost.tree import GrownTree
 
 
 def finish_tree(
     order: list[Node], total: np.ndarray, scales: np.ndarray, learning_rate: float
-) -> np.ndarray:
+) -> GrownTree:
     node_sums = [total]
     for node in order:
         node_sums += [node.split.left, node.total - node.split.left]
@@ -28,14 +29,17 @@ def finish_tree(
     for name in ("feature", "bin", "missing_left", "gain"):
         tree[name][splits] = [getattr(node.split, name) for node in order]
     tree["gain"][splits] = tree["gain"][splits] * step_unit * scales["gradient_unit"]
-    return tree
+    subsets = [order[place].split.subset for place in np.argsort(splits)]
+    subsets = [subset for subset in subsets if subset is not None]
+    return GrownTree(tree, np.array(subsets, np.int32).reshape(-1, SUBSET_SIZE))
 
 
 def update_scores(
-    tree: np.ndarray, columns: np.ndarray, every_row: np.ndarray, scores: np.ndarray
+    tree: GrownTree, partitioner: Partitioner, every_row: np.ndarray, scores: np.ndarray
 ) -> None:
-    nodes = tree[["feature", "bin", "missing_left", "left"]].tolist()
-    reached = np.empty(len(scores), np.min_scalar_type(len(tree)))
+    nodes = tree.nodes[["feature", "bin", "missing_left", "left"]].tolist()
+    subsets = dict(zip(np.flatnonzero(tree.nodes["bin"] == SUBSET), tree.subsets, strict=True))
+    reached = np.empty(len(scores), np.min_scalar_type(len(nodes)))
     pending = [(0, every_row)]
     while pending:
         node, rows = pending.pop()
@@ -43,6 +47,6 @@ def update_scores(
         if feature == LEAF:
             reached[rows] = node
         else:
-            sides = partition_rows(rows, columns[feature], last_left_bin, missing_left)
-            pending += enumerate(sides, left)
-    scores += tree["value"].take(reached)
+            question = feature, last_left_bin, missing_left, subsets.get(node)
+            pending += enumerate(partitioner.partition_rows(rows, *question), left)
+    scores += tree.nodes["value"].take(reached)

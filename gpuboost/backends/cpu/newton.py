@@ -8,8 +8,9 @@ def _pull(sums: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return np.maximum(size - scales["reg_alpha"], 0.0) if scales["reg_alpha"] else size
 
 
-def leaf_score(sums: np.ndarray, scales: np.ndarray) -> np.ndarray:
-    pull, curvature = _pull(sums, scales), sums[1].astype(np.float64) + scales["reg_lambda"]
+def leaf_score(sums: np.ndarray, scales: np.ndarray, smoothing: float = 0.0) -> np.ndarray:
+    pull = _pull(sums, scales)
+    curvature = sums[1].astype(np.float64) + (scales["reg_lambda"] + smoothing)
     steps = pull / curvature
     scores: np.ndarray = steps * pull
     bound = scales["max_step"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpuboost.backends.cpu.split import BestSplit
+from gpuboost.backends.cpu.search import BestSplit
 from gpuboost.backends.protocol import TreeRules
 from gpuboost.layout import ROOT_PATH
 from gpuboost.randomness import hash_counter

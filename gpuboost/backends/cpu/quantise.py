@@ -68,6 +68,7 @@ def quantise(
         rules.min_child_weight / hessian_unit,
         rules.min_split_gain / gradient_unit * steps_per_one,
         rules.max_step * steps_per_one,
+        layout.SUBSET_SMOOTHING / hessian_unit,
         gradient_bits,
         hessian_bits,
     )
@@ -80,6 +81,15 @@ def _cut_into_limbs(units: np.ndarray, limbs: np.ndarray) -> None:
         limb[:] = units - higher * 2.0**LIMB_BITS
         units = higher
     limbs[-1] = units
+
+
+def join_limbs(limbs: np.ndarray) -> np.ndarray:
+    """From (limbs, n), or sums of up to EXACT_ROWS such, to gradients, hessians and counts."""
+    packed = limbs.imag.astype(np.int64)
+    sums = np.stack([limbs.real.astype(np.int64), packed & 2**COUNT_SHIFT - 1])
+    for limb in range(1, len(limbs)):
+        sums[:, 0] += sums[:, limb] << limb * LIMB_BITS
+    return np.concatenate([sums[:, 0], packed[:1] >> COUNT_SHIFT])
 
 
 def choose_width(values: np.ndarray, problem: Problem) -> tuple[int, float]:

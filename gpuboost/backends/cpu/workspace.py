@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpuboost.backends.cpu import gradients, histogram, leaves, partition, plan, sampling
+from gpuboost.backends.cpu import entries, gradients, histogram, leaves, partition, plan, sampling
 from gpuboost.backends.cpu.plan import Node
 from gpuboost.backends.cpu.quantise import Quantised, quantise
 from gpuboost.backends.cpu.split import SplitFinder
 from gpuboost.backends.protocol import Bins, Goss, Problem, TreeRules, Tuning
+from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers
 
-_POOL_BYTES = 2**30
+_POOL_BYTES = 2**29
 _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their rows are fewer
 
 
@@ -37,16 +38,16 @@ class CpuWorkspace:
         workers: Workers,
     ) -> None:
         self._bins, self._problem, self._rules, self._goss = bins, problem, rules, goss
-        self._workers = workers
-        self._columns = np.ascontiguousarray(bins.cells.T)
-        self._cell_count = int(bins.bin_counts.sum())
-        self._finder = SplitFinder(bins.bin_counts, rules.min_child_samples)
+        self._cell_count = bins.storage.cell_count
+        self._partitioner = partition.Partitioner(bins)
+        self._builder = histogram.HistogramBuilder(bins, workers)
+        self._finder = SplitFinder(bins.storage.features, rules.min_child_samples, workers)
         self._every_row = np.arange(problem.row_count)
         self.scores = np.repeat(problem.initial_scores[:, None], problem.row_count, axis=1)
         self.derivatives = np.empty((2, *self.scores.shape))
         self.sample = sampling.RowSample(self._every_row)
         self._trees: list[_GrowingTree] = []
-        self._grown: list[np.ndarray] = []
+        self._grown: list[GrownTree] = []
         self._first_output = self._rounds = 0
 
         # A batch saves Python's time and a split that is then dropped wastes NumPy's.
@@ -79,8 +80,8 @@ class CpuWorkspace:
             for node in tree.batch:
                 assert node.rows is not None
                 split, children = node.split, node.children()
-                children[0].rows, children[1].rows = partition.partition_rows(
-                    node.rows, self._columns[split.feature], split.bin, split.missing_left
+                children[0].rows, children[1].rows = self._partitioner.partition_rows(
+                    node.rows, split.feature, split.bin, split.missing_left, split.subset
                 )
                 children.sort(key=lambda child: int(child.total[2]))
                 children[1].histogram = node.histogram
@@ -99,7 +100,10 @@ class CpuWorkspace:
                     )
                 else:  # it holds its parent's, and its smaller sibling came just before it
                     tree.subtractions.append((child.histogram, builds[-1].histogram))
-        histogram.build_histograms(self._bins, builds, self._workers)
+        self._builder.build_histograms(builds)
+        if self._bins.entries is not None:
+            for build in builds:
+                entries.add_entries(self._bins, build)
 
     def find_splits(self) -> None:
         for tree in self._trees:
@@ -109,7 +113,8 @@ class CpuWorkspace:
             least = 2 * self._rules.min_child_samples
             nodes = [child for child in tree.children if child.total[2] >= least]
             histograms = [node.histogram for node in nodes if node.histogram is not None]
-            splits = self._finder.find_splits(histograms, tree.quantised.scales)
+            totals = [node.total for node in nodes]
+            splits = self._finder.find_splits(histograms, totals, tree.quantised.scales)
             tree.children = []
             for node, split in zip(nodes, splits, strict=True):
                 if split is not None:
@@ -128,7 +133,7 @@ class CpuWorkspace:
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         return steps
 
-    def collect_trees(self) -> tuple[list[np.ndarray], int] | None:
+    def collect_trees(self) -> tuple[list[GrownTree], int] | None:
         if any(tree.batch for tree in self._trees):
             return None
         rate = self._rules.learning_rate
@@ -140,4 +145,4 @@ class CpuWorkspace:
 
     def update_scores(self) -> None:
         for output, tree in enumerate(self._grown, self._first_output):
-            leaves.update_scores(tree, self._columns, self._every_row, self.scores[output])
+            leaves.update_scores(tree, self._partitioner, self._every_row, self.scores[output])

@@ -1,6 +1,6 @@
 """The backend protocol on one CUDA card."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
@@ -8,9 +8,11 @@ import numpy as np
 from gpuboost.backends.cuda import binning, predict, runtime
 from gpuboost.backends.cuda.budget import Sizes, choose_sizes
 from gpuboost.backends.cuda.kernels import Launcher
-from gpuboost.backends.cuda.transfer import Uploader
+from gpuboost.backends.cuda.keys import to_keys
+from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.workspace import CudaWorkspace
-from gpuboost.backends.protocol import Array, Bins, Goss, Problem, TreeRules, Tuning
+from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
+from gpuboost.edges import Edges
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers
 
@@ -18,6 +20,10 @@ _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
 class CudaBackend:
+    part_size = 2**22
+    entry_cost = 24.0
+    cell_alignment = 4  # a 32-byte sector
+
     def __init__(
         self,
         card: int,
@@ -51,6 +57,8 @@ class CudaBackend:
     def asarray(self, array: Array) -> Array:
         if isinstance(array, self.xp.ndarray):
             return array
+        if array.ndim == 2 and np.isfortran(array):
+            return self.asarray(array.T).T
         # cupy.asarray would keep a pinned copy of the whole array.
         uploaded = self.xp.empty(array.shape, array.dtype)
         uploaded.set(np.ascontiguousarray(array))
@@ -59,39 +67,57 @@ class CudaBackend:
 
     def widen(self, vector: Array) -> Array:
         widened = self.xp.empty(len(vector), np.float64)
-        for chunk in self._uploader.chunks(vector[:, None]):
-            arguments = chunk | {"widened": widened[chunk["first_row"] :]}
-            self._launcher.over("values.widen_values", chunk["length"], arguments)()
+        if len(vector):
+            arguments = describe(self.asarray(vector)[:, None], 0) | {"widened": widened}
+            self._launcher.over("values.widen_values", len(vector), arguments)()
         return widened
 
-    def find_gaps(self, X: Array, rows: Array | None, max_bin: int) -> list[np.ndarray]:
-        return binning.find_gaps(self._launcher, self._uploader, X, rows, max_bin)
+    def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
+        return binning.find_distinct(self._launcher, self._uploader, table, limit)
+
+    def find_gaps(self, table: Table, max_bin: int) -> list[np.ndarray]:
+        return binning.find_gaps(self._launcher, self._uploader, table, max_bin)
+
+    def find_sorted_gaps(
+        self, values: Array, starts: np.ndarray, zero_counts: np.ndarray, max_bin: int
+    ) -> list[np.ndarray]:
+        keys = to_keys(values, self.xp)
+        return binning.find_sorted_gaps(self._launcher, keys, starts, zero_counts, max_bin)
 
     def check_room(
-        self, bin_counts: np.ndarray, problem: Problem, rules: TreeRules, goss: Goss | None
+        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
     ) -> None:
-        least = Sizes.least(bin_counts, problem, rules, goss)
-        needed, free = least.bins_bytes + least.workspace_bytes, self._free_bytes()
+        least = Sizes.least(storage, problem, rules, goss)
+        self._require_bytes(least.bins_bytes + least.workspace_bytes)
+
+    def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
+        # A Dataset keeps these, and must not pin a larger block that the pool had cached.
+        self._free_bytes()
+        return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
+
+    def open_workspace(
+        self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
+    ) -> CudaWorkspace:
+        least = Sizes.least(bins.storage, problem, rules, goss)
+        sizes = choose_sizes(least, rules, self._require_bytes(least.workspace_bytes), self._tuning)
+        return CudaWorkspace(
+            self._launcher, sizes, bins, problem, rules, goss, graphs=self._tuning.graphs
+        )
+
+    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
+        return predict.predict(
+            self._launcher, self._uploader, forest, table, probabilities, on_host
+        )
+
+    def _require_bytes(self, needed: int) -> int:
+        """Returns the bytes that are free."""
+        free = self._free_bytes()
         if needed > free:
             raise MemoryError(
                 f"Training needs {needed / 2**20:,.1f} MiB more of the memory of {self.name}, "
                 f"and {free / 2**20:,.1f} MiB is free. {_WAYS_OUT}"
             )
-
-    def bin_features(self, X: Array, rows: Array | None, edges: Sequence[np.ndarray]) -> Bins:
-        return binning.bin_features(self._launcher, self._uploader, X, rows, edges)
-
-    def open_workspace(
-        self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> CudaWorkspace:
-        least = Sizes.least(bins.bin_counts, problem, rules, goss)
-        sizes = choose_sizes(least, rules, self._free_bytes(), self._tuning)
-        return CudaWorkspace(
-            self._launcher, sizes, bins, problem, rules, goss, graphs=self._tuning.graphs
-        )
-
-    def predict(self, forest: Forest, X: Array, probabilities: bool) -> Array:
-        return predict.predict(self._launcher, self._uploader, forest, X, probabilities)
+        return free
 
     def _free_bytes(self) -> int:
         if self._pool is not None:

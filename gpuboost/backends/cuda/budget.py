@@ -8,18 +8,12 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda.binning import bins_shape
 from gpuboost.backends.cuda.source import DOUBLE2, INT2
-from gpuboost.backends.protocol import Goss, Problem, TreeRules, Tuning
+from gpuboost.backends.protocol import Goss, Problem, Storage, TreeRules, Tuning
 
 _USABLE_SHARE = 0.9  # of the free memory; the rest is for rounding, graphs and other programs
 _POOL_BYTES = 2**32  # beyond this, rebuilding a histogram now and then is the better deal
 _MAX_TREES = 32
-_SECTOR_CELLS = 4
 _LAUNCH_BOUND_CELLS = 2**22  # below this many, launches cost more than a wasted split
-
-
-def aligned_bin_counts(bin_counts: np.ndarray) -> np.ndarray:
-    """Each feature's cells start on a 32-byte sector."""
-    return np.asarray(-(-bin_counts // _SECTOR_CELLS) * _SECTOR_CELLS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -28,6 +22,9 @@ class Sizes:
 
     row_count: int
     feature_count: int
+    categorical_count: int
+    column_count: int
+    entry_count: int
     output_count: int
     cell_count: int
     order_size: int
@@ -39,13 +36,16 @@ class Sizes:
 
     @classmethod
     def least(
-        cls, bin_counts: np.ndarray, problem: Problem, rules: TreeRules, goss: Goss | None
+        cls, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
     ) -> "Sizes":
         return cls(
             row_count=problem.row_count,
-            feature_count=len(bin_counts),
+            feature_count=len(storage.features),
+            categorical_count=int(storage.features["subset_index"].max()) + 1,
+            column_count=storage.column_count,
+            entry_count=round(storage.entries_per_row * problem.row_count),
             output_count=problem.output_count,
-            cell_count=int(aligned_bin_counts(bin_counts).sum()),
+            cell_count=storage.cell_count,
             order_size=rules.num_leaves - 1,
             samples=goss is not None,
         )
@@ -78,20 +78,30 @@ class Sizes:
             table["priorities"] = (np.uint64, (rows,))
             table["amplified"] = (np.uint8, (rows,))
             table["digit_counts"] = (np.int32, (2**layout.DIGIT_BITS,))
+        if self.categorical_count:
+            size = layout.SUBSET_SIZE
+            table["candidate_subsets"] = (np.int32, (trees, children, self.categorical_count, size))
+            table["order_subsets"] = (np.int32, (trees, 2, self.order_size, size))
+            table["grown_subsets"] = (np.int32, (trees, self.order_size, size))
         if self.column_copy:
-            table["columns"] = (np.uint8, (self.feature_count, rows))
+            table["columns"] = (np.uint8, (self.column_count, rows))
         return {name: (np.dtype(dtype), shape) for name, (dtype, shape) in table.items()}
 
     @property
     def workspace_bytes(self) -> int:
         sample_rows = 4 * self.row_count
-        return sample_rows + sum(
-            dtype.itemsize * math.prod(shape) for dtype, shape in self.buffers().values()
+        storage = layout.Feature.itemsize * self.feature_count + 1024 * self.column_count
+        return (
+            sample_rows
+            + storage
+            + sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.buffers().values())
         )
 
     @property
     def bins_bytes(self) -> int:
-        return math.prod(bins_shape(self.row_count, self.feature_count))
+        # The entries exist twice while their parts are joined.
+        listed = 8 * self.entry_count + 12 * self.row_count if self.entry_count else 0
+        return math.prod(bins_shape(self.row_count, self.column_count)) + listed
 
 
 def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning) -> Sizes:
@@ -124,6 +134,7 @@ def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning
 def _batch_size(sizes: Sizes, rules: TreeRules) -> int:
     """Larger batches take fewer rounds, but try more splits that the tree then drops."""
     drops_none = rules.num_leaves == 2**rules.max_depth
-    if drops_none or sizes.row_count * sizes.feature_count < _LAUNCH_BOUND_CELLS:
+    work = sizes.row_count * sizes.column_count + sizes.entry_count + sizes.cell_count
+    if drops_none or work < _LAUNCH_BOUND_CELLS:
         return rules.num_leaves // 2
     return min(max((rules.num_leaves + 1) // 8, 8), rules.num_leaves // 2)

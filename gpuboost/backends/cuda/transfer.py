@@ -1,4 +1,4 @@
-"""Presents a user's matrix to kernels: in place if it is on the card, in chunks if it is not."""
+"""Presents a table to kernels: in place if it is on the card, in chunks if it is not."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.protocol import Array
+from gpuboost.backends.protocol import Array, Table
 from gpuboost.layout import Value
 from gpuboost.workers import Workers, slices
 
@@ -21,14 +21,13 @@ def pinned_array(dtype: np.dtype, count: int) -> np.ndarray:
     return np.frombuffer(memory, dtype, count)
 
 
-def _describe(matrix: Array, picked: Array | None, first_row: int) -> dict[str, Any]:
+def describe(matrix: Array, first_row: int) -> dict[str, Any]:
     return {
         "matrix": matrix,
         "row_stride": matrix.strides[0],
         "column_stride": matrix.strides[1],
         "value_type": Value[matrix.dtype.name.upper()],
-        "picked": picked,
-        "length": len(matrix if picked is None else picked),
+        "length": len(matrix),
         "first_row": first_row,
     }
 
@@ -53,24 +52,29 @@ class Uploader:
         self._workers = workers
         self._stages = [_Stage(), _Stage()]
 
-    def chunks(self, X: Array, rows: Array | None = None) -> Iterator[dict[str, Any]]:
-        """Yields kernel arguments for consecutive stretches of the picked rows.
+    def chunks(self, table: Table, part: slice | None = None) -> Iterator[dict[str, Any]]:
+        """Yields kernel arguments for consecutive stretches of rows, counted from the part's first.
 
         A chunk is valid until the next is asked for; the stream orders the work on both.
         """
         cupy = runtime.import_cupy()
-        if isinstance(X, cupy.ndarray):
-            yield _describe(X, rows, 0)
+        part = part or slice(0, table.shape[0])
+        row_count, row_bytes = part.stop - part.start, table.shape[1] * table.dtype.itemsize
+
+        def rows_of(chunk: slice) -> slice:
+            return slice(part.start + chunk.start, part.start + chunk.stop)
+
+        if table.card is not None:
+            chunk_rows = row_count if table.in_place else max(8 * CHUNK_BYTES // row_bytes, 1)
+            for chunk in slices(row_count, chunk_rows):
+                yield describe(table.read(rows_of(chunk)), chunk.start)
             return
-        host_rows = None if rows is None else rows.get()
-        row_count, row_bytes = len(X if rows is None else rows), X.shape[1] * X.itemsize
-        by_column = abs(X.strides[0]) < abs(X.strides[1])
         chunk_rows = min(max(CHUNK_BYTES // row_bytes, 1), row_count)
         landing = cupy.empty(chunk_rows * row_bytes, np.uint8)
 
         def shaped(flat: Array, length: int) -> Array:
-            cells = flat[: length * row_bytes].view(X.dtype)
-            return cells.reshape(-1, length).T if by_column else cells.reshape(length, -1)
+            cells = flat[: length * row_bytes].view(table.dtype)
+            return cells.reshape(-1, length).T if table.by_column else cells.reshape(length, -1)
 
         for chunk in slices(row_count, chunk_rows):
             length = chunk.stop - chunk.start
@@ -79,25 +83,26 @@ class Uploader:
             stage.wait()
             if len(stage.buffer) < len(landing):
                 stage.buffer = pinned_array(np.dtype(np.uint8), len(landing))
-            if host_rows is None:
-                self._copy(shaped(stage.buffer, length), X[chunk], None)
-            else:
-                self._copy(shaped(stage.buffer, length), X, host_rows[chunk])
+            self._copy(shaped(stage.buffer, length), table, rows_of(chunk))
             landing[: length * row_bytes].set(stage.buffer[: length * row_bytes])
             stage.copied = cupy.cuda.Event(disable_timing=True)
             stage.copied.record()
-            yield _describe(shaped(landing, length), None, chunk.start)
+            yield describe(shaped(landing, length), chunk.start)
 
     def close(self) -> None:
         for stage in self._stages:
             stage.wait()
         self._stages = [_Stage(), _Stage()]
 
-    def _copy(self, target: np.ndarray, X: np.ndarray, rows: np.ndarray | None) -> None:
+    def _copy(self, target: np.ndarray, table: Table, rows: slice) -> None:
         """One thread copies more slowly than the bus."""
 
-        def copy_part(part: slice) -> None:
-            target[part] = X[part] if rows is None else X[rows[part]]
+        def copy_columns(group: slice) -> None:
+            target[:, group] = table.select(np.arange(group.start, group.stop)).read(rows)
 
-        part_rows = max(_THREAD_BYTES // (X.shape[1] * X.itemsize), 1)
-        self._workers.map(copy_part, slices(len(target), part_rows))
+        def copy_rows(part: slice) -> None:
+            target[part] = table.read(slice(rows.start + part.start, rows.start + part.stop))
+
+        count = target.shape[1 if table.by_column else 0]
+        parts = slices(count, max(_THREAD_BYTES * count // target.nbytes, 1))
+        self._workers.map(copy_columns if table.by_column else copy_rows, parts)

@@ -8,10 +8,11 @@ import numpy as np
 
 from gpuboost import layout
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.budget import Sizes, aligned_bin_counts
-from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate
+from gpuboost.backends.cuda.budget import Sizes
+from gpuboost.backends.cuda.kernels import Launch, Launcher, Records, allocate
 from gpuboost.backends.cuda.transfer import pinned_array
 from gpuboost.backends.protocol import Bins, Goss, Problem, TreeRules
+from gpuboost.tree import GrownTree
 
 
 class CudaWorkspace:
@@ -35,6 +36,8 @@ class CudaWorkspace:
         self._launches = _tree_launches(launcher, sizes, self.arguments)
         self._progress = pinned_array(layout.Progress, sizes.tree_count)
         self._grown = pinned_array(layout.GrownNode, sizes.tree_count * (2 * sizes.order_size + 1))
+        subset_count = sizes.tree_count * sizes.order_size if sizes.categorical_count else 1
+        self._subsets = pinned_array(np.dtype(np.int32), subset_count * layout.SUBSET_SIZE)
         if goss:
             arguments = self.arguments | asdict(goss)
             rows, per_thread = sizes.row_count, layout.ROWS_PER_THREAD
@@ -61,11 +64,10 @@ class CudaWorkspace:
         self._launches["partition_rows"]()
 
     def build_histograms(self) -> None:
-        self._launches["clear_histograms"]()
-        self._launches["build_histograms"]()
+        self._run("clear_histograms", "build_histograms", "add_entries")
 
     def find_splits(self) -> None:
-        self._launches["find_splits"]()
+        self._run("find_splits", "find_subsets")
 
     def plan_round(self) -> None:
         self._launches["plan_round"]()
@@ -81,30 +83,42 @@ class CudaWorkspace:
             graph = stream.end_capture()
         return lambda: graph.launch(stream)
 
-    def collect_trees(self) -> tuple[list[np.ndarray], int] | None:
+    def collect_trees(self) -> tuple[list[GrownTree], int] | None:
         self._launches["finish_trees"]()
         for name, host in (("progress", self._progress), ("grown", self._grown)):
             self.arguments[name].storage.get(out=host.view(np.uint8), blocking=False)
+        if self._sizes.categorical_count:
+            self.arguments["grown_subsets"].reshape(-1).get(out=self._subsets, blocking=False)
         runtime.import_cupy().cuda.get_current_stream().synchronize()
         if self._progress["child_count"].any():
             return None
         in_use = min(self.tree_count, self._sizes.output_count - self._first_output)
         grown = self._grown.reshape(self.tree_count, -1)
-        split_counts = self._progress["node_count"][:in_use]
-        trees = [grown[tree, : 2 * count + 1].copy() for tree, count in enumerate(split_counts)]
+        subsets, trees = self._subsets.reshape(-1, layout.SUBSET_SIZE), []
+        for tree, split_count in enumerate(self._progress["node_count"][:in_use]):
+            nodes = grown[tree, : 2 * split_count + 1].copy()
+            splits = nodes["left"][nodes["bin"] == layout.SUBSET] // 2
+            trees.append(GrownTree(nodes, subsets[tree * self._sizes.order_size + splits]))
         return trees, int(self._progress["rounds"].max())
 
     def update_scores(self) -> None:
         self._launches["update_scores"](first_output=self._first_output)
 
+    def _run(self, *kernels: str) -> None:
+        """Leaves out those that this table has no work for."""
+        for kernel in kernels:
+            if kernel in self._launches:
+                self._launches[kernel]()
+
 
 def _allocate(launcher: Launcher, sizes: Sizes, bins: Bins, problem: Problem) -> dict[str, Any]:
     """The buffers and constants of a fit, under the names by which the kernels take them."""
     cupy = runtime.import_cupy()
-    cells = aligned_bin_counts(bins.bin_counts)
-    table_height = int(cells.max())
+    storage = bins.storage
+    table_height = -(-int(storage.column_heights.max(initial=1)) // 4) * 4
     plane_bytes = table_height * layout.WARP_SIZE * 4
-    tile_width = bins.cells.shape[2]
+    tile_width = bins.columns.shape[2]
+    categorical_features = np.flatnonzero(storage.features["subset_index"] != layout.NONE)
     arguments: dict[str, Any] = {
         **asdict(sizes),
         "loss": problem.loss,
@@ -113,14 +127,18 @@ def _allocate(launcher: Launcher, sizes: Sizes, bins: Bins, problem: Problem) ->
         "max_bits": problem.max_bits,
         "bounded_derivatives": problem.bounded_derivatives,
         "unit_hessians": problem.unit_hessians,
-        "bins": bins.cells,
+        "bins": bins.columns,
         "tile_width": tile_width,
-        "bin_counts": cupy.asarray(bins.bin_counts),
-        "bin_offsets": cupy.asarray((np.cumsum(cells) - cells).astype(np.int32)),
+        "features": Records(layout.Feature, cupy.asarray(storage.features.view(np.uint8))),
+        "categorical_features": cupy.asarray(categorical_features.astype(np.int32)),
+        "byte_cells": cupy.asarray(storage.byte_cells),
+        "row_starts": bins.row_starts,
+        "entries": bins.entries,
+        "lane_bits": min(int(storage.entries_per_row / 2).bit_length(), 5),
         "table_height": table_height,
         "table_planes": min(launcher.limits.shared_bytes // plane_bytes, 3),
         "sample_rows": cupy.arange(sizes.row_count, dtype=np.int32),
-        "amplified": None,
+        **dict.fromkeys(["amplified", "candidate_subsets", "order_subsets", "grown_subsets"]),
         **{name: allocate(dtype, shape) for name, (dtype, shape) in sizes.buffers().items()},
     }
     if arguments["table_planes"] < 2:
@@ -138,7 +156,7 @@ def _allocate(launcher: Launcher, sizes: Sizes, bins: Bins, problem: Problem) ->
     every_row["tally"] = sizes.row_count << 32 | sizes.row_count
     arguments["sample"].storage.set(every_row.view(np.uint8))
     if not sizes.column_copy:
-        return arguments | {"split_bins": bins.cells, "split_width": tile_width}
+        return arguments | {"split_bins": bins.columns, "split_width": tile_width}
     launcher.over("binning.copy_columns", sizes.row_count, arguments)()
     return arguments | {"split_bins": arguments["columns"], "split_width": 1}
 
@@ -149,8 +167,8 @@ def _tree_launches(
     """Each grid is sized for the most work that a round can have."""
     rows, trees, children = sizes.row_count, sizes.tree_count, 2 * sizes.batch_size
     per_thread = layout.ROWS_PER_THREAD
-    tiles = arguments["bins"].shape[0]
-    histogram_work = trees * tiles * (rows + sizes.batch_size * layout.BUILD_OVERHEAD)
+    tiles, multiprocessors = arguments["bins"].shape[0], launcher.limits.multiprocessors
+    built_rows = rows + sizes.batch_size * layout.BUILD_OVERHEAD
     table_bytes = 4 * layout.WARP_SIZE * arguments["table_planes"] * arguments["table_height"]
 
     def per_tree(kernel: str, items: int, per_thread: int = 1) -> Launch:
@@ -170,18 +188,23 @@ def _tree_launches(
             sizes.batch_size * max(3 * sizes.cell_count // 2, layout.CHUNK_ROWS),
             per_thread,
         ),
-        launcher.blocks(
-            "histogram.build_histograms",
-            min(-(-histogram_work // layout.MIN_SPAN), launcher.limits.multiprocessors),
-            arguments,
-            threads=layout.HISTOGRAM_THREADS,
-            shared_bytes=table_bytes,
-        ),
-        per_tree("split.find_splits", children * sizes.feature_count * layout.WARP_SIZE),
         launcher.blocks("plan.plan_round", trees, arguments, threads=layout.PLAN_THREADS),
         launcher.blocks("leaves.finish_trees", trees, arguments),
         per_tree("leaves.update_scores", rows),
     ]
+    if tiles:
+        block_count = min(-(-tiles * built_rows * trees // layout.MIN_SPAN), multiprocessors)
+        shape = {"threads": layout.HISTOGRAM_THREADS, "shared_bytes": table_bytes}
+        launches.append(
+            launcher.blocks("histogram.build_histograms", block_count, arguments, **shape)
+        )
+    if arguments["entries"] is not None:
+        launches.append(per_tree("entries.add_entries", built_rows << arguments["lane_bits"]))
+    warps = children * layout.WARP_SIZE
+    if sizes.categorical_count < sizes.feature_count:
+        launches.append(per_tree("split.find_splits", warps * sizes.feature_count))
+    if sizes.categorical_count:
+        launches.append(per_tree("subsets.find_subsets", warps * sizes.categorical_count))
     return {launch.name: launch for launch in launches}
 
 

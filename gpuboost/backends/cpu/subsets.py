@@ -1,0 +1,87 @@
+"""Twin of subsets.cu, over all the categorical cells of several nodes at once."""
+
+import numpy as np
+
+from gpuboost import layout
+from gpuboost.backends.cpu.newton import leaf_score
+from gpuboost.backends.cpu.search import BestSplit, Block, split_gains
+from gpuboost.layout import MISSING_BIN, NO_LEVEL, SUBSET, SUBSET_SIZE
+from gpuboost.ranges import concatenated_ranges
+
+
+def find_subsets(
+    block: Block, cells: np.ndarray, totals: np.ndarray, scales: np.ndarray, min_child_samples: int
+) -> list[BestSplit | None]:
+    """`cells` is (3, nodes, cells) and `totals` is (3, nodes)."""
+    feature_count = len(block.bin_counts)
+    cell_features = np.arange(feature_count).repeat(block.bin_counts)
+    places = np.flatnonzero((cells[2] > 0) & block.is_categorical.take(cell_features))
+    nodes, own_cells = np.divmod(places, cells.shape[2])
+    features = cell_features.take(own_cells)
+    groups = nodes * feature_count + features
+    sums = cells.reshape(3, -1).take(places, axis=1)
+
+    # Each group's ranked levels in ascending order. The sort is stable, so bins break ties.
+    ranked = np.flatnonzero(
+        (sums[2] >= layout.RANKED_LEVEL_ROWS)
+        & (block.bin_counts.take(features) > layout.SINGLES_ONLY_BINS)
+    )
+    smoothing = float(scales["subset_smoothing"])
+    ratios = sums[0, ranked] / (sums[1, ranked] + smoothing)
+    ranked = ranked[np.lexsort((ratios, groups[ranked]))]
+    firsts = np.flatnonzero(np.diff(groups[ranked], prepend=-1))
+    lengths = np.diff(firsts, append=len(ranked))
+    tries = np.minimum((lengths + 1) // 2, SUBSET_SIZE)
+    sizes = concatenated_ranges(np.ones_like(tries), tries)
+    lows, highs = firsts.repeat(tries), (firsts + lengths).repeat(tries)
+    begins, ends = np.concatenate([lows, highs - sizes]), np.concatenate([lows + sizes, highs])
+    # It may wrap around, and the differences are still right.
+    before = np.zeros((3, len(ranked) + 1), np.int64)
+    np.cumsum(sums[:, ranked], axis=1, out=before[:, 1:])
+    subset_sums = before[:, ends] - before[:, begins]
+
+    parent_scores = leaf_score(totals, scales)
+
+    def gains_of(left: np.ndarray, owners: np.ndarray, least: int, smoothing: float) -> np.ndarray:
+        gains = np.zeros(len(owners))
+        allowed = np.flatnonzero((left[2] >= least) & (totals[2, owners] - left[2] >= least))
+        left, owners = left[:2, allowed], owners[allowed]
+        right = totals[:2, owners] - left
+        gains[allowed] = split_gains(left, right, parent_scores[owners], scales, smoothing)
+        return gains
+
+    # Within a group the candidates stand in the order that breaks ties.
+    least = max(min_child_samples, layout.SUBSET_ROWS)
+    gains = np.concatenate(
+        [
+            gains_of(sums, nodes, min_child_samples, 0.0),
+            gains_of(subset_sums, nodes[ranked[begins]], least, smoothing),
+        ]
+    )
+    candidate_groups = np.concatenate([groups, groups[ranked[begins]]])
+    best_gains = np.zeros(totals.shape[1])
+    np.maximum.at(best_gains, candidate_groups // feature_count, gains)
+    is_best = (gains == best_gains[candidate_groups // feature_count]) & (gains > 0)
+    winners = np.flatnonzero(is_best)
+
+    found: list[BestSplit | None] = [None] * totals.shape[1]
+    for winner in winners[np.argsort(candidate_groups[winners], kind="stable")].tolist():
+        node, feature = divmod(int(candidate_groups[winner]), feature_count)
+        if found[node] is not None:
+            continue
+        index = winner - len(groups)
+        members = np.array([winner]) if index < 0 else ranked[begins[index] : ends[index]]
+        left = sums[:, members].sum(axis=1)
+        bins = np.sort(own_cells[members]) - block.first_cells[feature]
+        if cells[2, node, block.first_cells[feature]] == 0:
+            missing_left = 2 * left[2] >= totals[2, node]
+        else:
+            missing_left = bins[0] == MISSING_BIN
+        bins = bins[bins != MISSING_BIN]
+        subset = np.full(SUBSET_SIZE, NO_LEVEL, np.int32)
+        subset[: len(bins)] = bins
+        feature += block.first_feature
+        found[node] = BestSplit(
+            float(gains[winner]), feature, SUBSET, bool(missing_left), left, subset
+        )
+    return found

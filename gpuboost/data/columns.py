@@ -1,0 +1,132 @@
+"""One column of a data frame, in terms that no longer depend on the frame's library."""
+
+import datetime
+import numbers
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.memory import module_of, to_host
+from gpuboost.backends.protocol import Array
+from gpuboost.data.tables import Rows
+
+
+class Kind(Enum):
+    NUMBER = "numbers"
+    CATEGORY = "categories"
+    TIME = "dates"
+    """With or without a time of day. They become seconds since 1970."""
+    ZONED_TIME = "dates with a time zone"
+    DURATION = "durations"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Column:
+    kind: Kind | None
+    """None if the column mixes kinds."""
+    read: Callable[[Rows], Array]
+    """Real numbers, with NaN where missing. Not for categories."""
+    factorize: Callable[[], tuple[Array, Sequence[Any]]]
+    """Each row's index into a list of values, or -1 if it is missing; and that list."""
+    dtype: np.dtype = np.dtype(np.float64)  # noqa: RUF009 (a dtype is immutable)
+    """One that holds whatever `read` returns."""
+
+
+def array_column(values: Array) -> Column:
+    """From a NumPy vector of any dtype, or a CuPy vector of numbers."""
+    if values.dtype.kind in "OUST":
+        return coded_column(*factorize_objects(values))
+    kind = {"M": Kind.TIME, "m": Kind.DURATION}.get(values.dtype.kind, Kind.NUMBER)
+    if values.dtype.kind in "cV":
+        raise ValueError(f"its dtype is {values.dtype}")
+    return Column(
+        kind=kind,
+        read=lambda rows: as_numbers(values[rows]),
+        factorize=lambda: factorize_array(values),
+        dtype=values.dtype if kind == Kind.NUMBER and values.itemsize < 8 else np.dtype("f8"),
+    )
+
+
+def coded_column(codes: np.ndarray, values: Sequence[Any]) -> Column:
+    """From Python objects, whose own types say what kind of column they make."""
+    examples = {_kind_of(value): value for value in values if not is_missing(value)}
+    if None in examples:
+        raise ValueError(f"it holds a {type(examples[None]).__name__}")
+    kind = None if len(examples) > 1 else next(iter(examples), Kind.NUMBER)
+    as_number = [] if kind in (None, Kind.CATEGORY) else [_number(value) for value in values]
+    lookup = np.array([*as_number, np.nan])
+    return Column(
+        kind=kind, read=lambda rows: lookup[codes[rows]], factorize=lambda: (codes, values)
+    )
+
+
+def as_numbers(values: Array) -> Array:
+    """Times become seconds, the same number whichever unit they came in."""
+    if values.dtype.kind == "O":
+        return np.array([_number(value) for value in values.tolist()], np.float64)
+    if values.dtype.kind not in "mM":
+        return values
+    if np.datetime_data(values.dtype)[0] not in ("ms", "us", "ns"):
+        values = values.astype(f"{values.dtype.kind}8[ms]")
+    unit, multiple = np.datetime_data(values.dtype)
+    seconds = ticks_as_seconds(values.view(np.int64) * multiple, unit)
+    seconds[np.isnat(values)] = np.nan
+    return seconds
+
+
+def ticks_as_seconds(ticks: Array, unit: str) -> Array:
+    per_second = 1000 ** ("s", "ms", "us", "ns").index(unit)
+    return ticks // per_second + ticks % per_second / per_second
+
+
+def factorize_array(values: Array) -> tuple[Array, list[Any]]:
+    with module_of(values) as xp:
+        distinct = xp.unique(values[values == values])
+        codes = xp.where(values == values, xp.searchsorted(distinct, values), -1)
+    return codes, to_host(distinct).tolist()
+
+
+def factorize_objects(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
+    """In order of appearance. Hashing beats sorting so many objects."""
+    first_rows: dict[Any, int] = {}
+    rows = map(first_rows.setdefault, values.tolist(), range(len(values)))
+    try:
+        firsts = np.fromiter(rows, np.int64, len(values))
+    except TypeError as error:
+        raise ValueError(f"it holds values that cannot be compared ({error})") from error
+    code_of_first = np.empty(len(values), np.int32)
+    code_of_first[list(first_rows.values())] = np.arange(len(first_rows))
+    return code_of_first[firsts], list(first_rows)
+
+
+def is_missing(value: Any) -> bool:
+    equals_itself = value == value  # pandas' NA compares as NA, not as a bool
+    return value is None or not (equals_itself is True or equals_itself is np.True_)
+
+
+def _kind_of(value: Any) -> Kind | None:
+    if isinstance(value, str | bytes | Enum):
+        return Kind.CATEGORY
+    if isinstance(value, datetime.timedelta | datetime.time | np.timedelta64):
+        return Kind.DURATION
+    if isinstance(value, datetime.date | np.datetime64):
+        return Kind.ZONED_TIME if getattr(value, "tzinfo", None) else Kind.TIME
+    return Kind.NUMBER if isinstance(value, numbers.Real | Decimal | np.bool_) else None
+
+
+def _number(value: Any) -> float:
+    if is_missing(value):
+        return np.nan
+    if isinstance(value, datetime.time):
+        value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
+    elif isinstance(value, datetime.datetime) and value.tzinfo:
+        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+    if isinstance(value, datetime.timedelta | np.timedelta64):
+        return float(as_numbers(np.array([np.timedelta64(value)]))[0])
+    if isinstance(value, datetime.date | np.datetime64):
+        return float(as_numbers(np.array([np.datetime64(value)]))[0])
+    return float(value)

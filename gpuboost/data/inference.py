@@ -1,0 +1,123 @@
+"""Learns a schema from the training data."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.memory import module_on, to_host
+from gpuboost.backends.protocol import Array
+from gpuboost.data.columns import Column, Kind, is_missing
+from gpuboost.data.frames import Frame
+from gpuboost.data.levels import Levels
+from gpuboost.data.schema import Reader, Schema, column_table, level_reader, quote_all
+from gpuboost.data.tables import BaseTable
+from gpuboost.limits import MAX_LEVELS, require_within
+from gpuboost.workers import slices
+
+_PART_CELLS = 2**22
+
+
+def learn_schema(
+    data: Frame | BaseTable, categorical_features: Iterable[Any] | None, rows: Array | None
+) -> tuple[Schema, BaseTable]:
+    """Also returns the table to train on. Only `rows` leave a trace in either."""
+    named = _named_features(data, categorical_features)
+    if not isinstance(data, Frame):
+        table = data.take(rows)
+        found = dict(zip(named, _array_levels(table, named), strict=True))
+        schema = Schema(data.shape[1], None, dict.fromkeys(named, Kind.CATEGORY), found)
+        for feature in named:
+            _check_levels(schema, feature, coded=True)
+        return schema, schema.encode(table, np.arange(data.shape[1]), "") if named else table
+
+    kinds: dict[int, Kind] = {}
+    levels: dict[int, Levels] = {}
+    schema = Schema(data.shape[1], data.names, kinds, levels)
+    readers: list[Reader] = []
+    named_set = set(named)
+    for feature in range(data.shape[1]):
+        column = data.column(feature)
+        kind = Kind.CATEGORY if feature in named_set else column.kind
+        if data.labels is None and kind == Kind.CATEGORY and feature not in named_set:
+            # NumPy turns the numbers beside text into text too.
+            raise ValueError(f"Column {feature} holds text, but is not in categorical_features.")
+        if kind is None:
+            raise ValueError(_describe_mix(schema.label(feature), column))
+        if kind != Kind.NUMBER:
+            kinds[feature] = kind
+        if kind != Kind.CATEGORY:
+            readers.append((column.read, column.dtype))
+            continue
+        codes, values = column.factorize()
+        in_use = _in_use(data, codes, values, rows)
+        require_within(len(in_use), MAX_LEVELS, schema.label(feature), "levels")
+        levels[feature] = Levels.of(in_use)
+        _check_levels(schema, feature, coded=column.kind == Kind.NUMBER)
+        readers.append(level_reader(codes, values, levels[feature]))
+    return schema, column_table(data, readers).take(rows)
+
+
+def _named_features(data: Frame | BaseTable, chosen: Iterable[Any] | None) -> list[int]:
+    labels = list(data.labels or ()) if isinstance(data, Frame) else []
+    places = {label: place for place, label in enumerate(labels)}
+    features = set()
+    for item in () if chosen is None else chosen:
+        is_position = isinstance(item, numbers.Integral) and 0 <= int(item) < data.shape[1]
+        if isinstance(item, bool | np.bool_):
+            raise ValueError("categorical_features takes names or positions, not a mask.")
+        if item in places and is_position and places[item] != item:
+            raise ValueError(
+                f"categorical_features has {item}, which is the name of one column and the "
+                "position of another. Give the columns names that are text."
+            )
+        if item not in places and not is_position:
+            raise ValueError(
+                f"categorical_features has {item!r}, which is neither the name nor the position "
+                f"of one of the {data.shape[1]} columns of X."
+            )
+        features.add(places[item] if item in places else int(item))
+    return sorted(features)
+
+
+def _array_levels(table: BaseTable, features: list[int]) -> list[Levels]:
+    if not features:
+        return []
+    table = table.select(np.array(features))
+    with module_on(table.card) as xp:
+        found = [xp.empty(0, table.dtype) for _ in features]
+        for part in slices(table.shape[0], max(_PART_CELLS // len(features), 1)):
+            for place, values in enumerate(table.columns(part)):
+                found[place] = xp.unique(xp.concatenate([found[place], values[values == values]]))
+                if len(found[place]) > MAX_LEVELS:
+                    raise ValueError(
+                        f"Column {features[place]} is past the limit of {MAX_LEVELS:,} levels."
+                    )
+    return [Levels.of(to_host(own).tolist()) for own in found]
+
+
+def _in_use(data: Frame, codes: Array, values: Sequence[Any], rows: Array | None) -> Sequence[Any]:
+    if rows is None:
+        return values
+    with module_on(data.card) as xp:
+        used = to_host(xp.unique(codes[to_host(rows) if data.card is None else rows]))
+    return [values[code] for code in used.tolist() if code >= 0]
+
+
+def _check_levels(schema: Schema, feature: int, *, coded: bool) -> None:
+    fractions = (level for level in schema.levels[feature].values if isinstance(level, float))
+    if coded and (fraction := next(fractions, None)) is not None:
+        raise ValueError(
+            f"{schema.label(feature)} is in categorical_features, so it must hold whole numbers "
+            f"or text, but it holds {fraction}."
+        )
+
+
+def _describe_mix(label: str, column: Column) -> str:
+    values = [value for value in column.factorize()[1] if not is_missing(value)]
+    examples = {type(value): value for value in reversed(values)}
+    return (
+        f"{label} mixes values such as {quote_all(list(examples.values()))}. Give it one type, or "
+        "name it in categorical_features."
+    )

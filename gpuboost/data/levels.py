@@ -1,0 +1,83 @@
+"""The levels of a categorical column. They are matched by value: 7, 7.0 and never "7"."""
+
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from decimal import Decimal
+from functools import cached_property
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from gpuboost.backends.memory import module_of
+from gpuboost.backends.protocol import Array
+from gpuboost.data.columns import is_missing
+from gpuboost.data.tables import Recoder
+
+Level: TypeAlias = str | int | float
+
+
+def as_level(value: Any) -> Level | None:
+    """None if it is missing. What is neither text nor a number, like an interval, is its text."""
+    if type(value) in (str, int):
+        return value
+    if is_missing(value):
+        return None
+    if isinstance(value, numbers.Real | Decimal | np.bool_):
+        return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
+    return str.__str__(value) if isinstance(value, str) else str(value)
+
+
+@dataclass(frozen=True)
+class Levels:
+    values: tuple[Level, ...]
+    """A level's number is its place here."""
+
+    @classmethod
+    def of(cls, found: Iterable[Any]) -> "Levels":
+        """In an order that depends on nothing but the values. 0 is first, so that an implicit
+        zero of a sparse matrix is its own number."""
+        distinct = set(map(as_level, found))
+        text = sorted(level for level in distinct if isinstance(level, str))
+        nonzero = sorted(level for level in distinct if isinstance(level, int | float) and level)
+        return cls((*([0] if 0 in distinct else []), *nonzero, *text))
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @cached_property
+    def has_text(self) -> bool:
+        return any(isinstance(level, str) for level in self.values)
+
+    @cached_property
+    def has_numbers(self) -> bool:
+        return not all(isinstance(level, str) for level in self.values)
+
+    @cached_property
+    def _numbers(self) -> dict[Level | None, int]:
+        return {level: number for number, level in enumerate(self.values)}
+
+    def numbers_of(self, values: Sequence[Any]) -> np.ndarray:
+        """float32, with NaN for a value that is missing or is no level."""
+        return np.array([self._numbers.get(as_level(value), np.nan) for value in values], "f4")
+
+    def recoder(self, dtype: np.dtype) -> Recoder:
+        """`numbers_of` for NumPy or CuPy vectors of a numeric dtype."""
+        known = [level for level in self.values if not isinstance(level, str)]
+        common = np.dtype({"u": np.uint64, "i": np.int64, "b": np.int64}.get(dtype.kind, "f8"))
+        if common.kind == "f":
+            known = [level for level in known if float(level) == level]
+        else:
+            bounds = np.iinfo(common)
+            known = [n for n in known if isinstance(n, int) and bounds.min <= n <= bounds.max]
+        # The last place is for values above every level.
+        ascending = np.array([*sorted(known), 0], common)
+        numbers = self.numbers_of([*sorted(known), None])
+
+        def recode(values: Array) -> Array:
+            with module_of(values) as xp:
+                levels, values = xp.asarray(ascending), values.astype(common)
+                places = xp.searchsorted(levels[:-1], values)
+                return xp.where(levels[places] == values, xp.asarray(numbers)[places], np.nan)
+
+        return recode

@@ -1,0 +1,118 @@
+"""What a model remembers of its columns, and how it finds them again in other data."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.memory import module_of
+from gpuboost.backends.protocol import Array
+from gpuboost.data.columns import Column, Kind, is_missing
+from gpuboost.data.frames import Frame
+from gpuboost.data.levels import Levels, as_level
+from gpuboost.data.tables import BaseTable, ColumnTable, RecodedTable, Rows
+
+Reader = tuple[Callable[[Rows], Array], np.dtype]
+_NAMES_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Schema:
+    feature_count: int
+    names: tuple[str, ...] | None = None
+    """None if the model was trained on an array."""
+    kinds: Mapping[int, Kind] = field(default_factory=dict)
+    """Of the features that are not plain numbers."""
+    levels: Mapping[int, Levels] = field(default_factory=dict)
+    """Of the categorical features."""
+
+    def kind_of(self, feature: int) -> Kind:
+        return self.kinds.get(feature, Kind.NUMBER)
+
+    def label(self, feature: int) -> str:
+        return f"Column {feature if self.names is None else self.names[feature]!r}"
+
+    def encode(self, data: Frame | BaseTable, features: np.ndarray, model: str) -> BaseTable:
+        """The features that a model uses, as the numbers that its trees compare."""
+        places = self._places(data, model)
+        if isinstance(data, Frame):
+            parts = [self._reader(int(own), data.column(places[own])) for own in features]
+            return column_table(data, parts)
+        recoders = {}
+        for place in np.flatnonzero(np.isin(features, list(self.kinds))).tolist():
+            levels = self.levels.get(feature := int(features[place]))
+            if levels is None or (levels.has_text and not levels.has_numbers):
+                raise ValueError(
+                    f"{self.label(feature)} held {self._contents(feature)} in training, but X is "
+                    "an array of numbers. Pass a data frame."
+                )
+            recoders[place] = levels.recoder(data.dtype)
+        table = data.select(features)
+        return RecodedTable.of(table, recoders) if recoders else table
+
+    def _places(self, data: Frame | BaseTable, model: str) -> Sequence[int]:
+        names = data.names if isinstance(data, Frame) else None
+        if names is None or self.names is None:
+            if data.shape[1] != self.feature_count:
+                raise ValueError(
+                    f"X has {data.shape[1]} features, but {model} is expecting "
+                    f"{self.feature_count} features as input."
+                )
+            return range(self.feature_count)
+        places = {name: place for place, name in enumerate(names)}
+        if missing := [name for name in self.names if name not in places]:
+            known = set(self.names)
+            others = [name for name in names if name not in known]
+            also = f" It has {quote_all(others)}, which the model has not seen." if others else ""
+            raise ValueError(f"X lacks the column(s) {quote_all(missing)}.{also}")
+        return [places[name] for name in self.names]
+
+    def _contents(self, feature: int) -> str:
+        if feature in self.levels:
+            return "text" if self.levels[feature].has_text else "numbered categories"
+        return self.kind_of(feature).value
+
+    def _reader(self, feature: int, column: Column) -> Reader:
+        levels = self.levels.get(feature)
+        if levels is None and column.kind == self.kind_of(feature):
+            return column.read, column.dtype
+        codes, values = column.factorize()
+        present = [value for value in values if not is_missing(value)]
+        if levels is None:
+            fits, levels = not present, Levels(())  # a column of nulls has whatever type
+        else:
+            is_text = {isinstance(as_level(value), str) for value in present}
+            fits = not present or not levels.values
+            fits |= (levels.has_text and True in is_text) or (
+                levels.has_numbers and False in is_text
+            )
+        if not fits:
+            odd = next((value for value in present if isinstance(value, str)), present[0])
+            raise ValueError(
+                f"{self.label(feature)} held {self._contents(feature)} in training, but now it "
+                f"holds {column.kind.value if column.kind else 'a mix'}, such as {odd!r}."
+            )
+        return level_reader(codes, values, levels)
+
+
+def level_reader(codes: Array, values: Sequence[Any], levels: Levels) -> Reader:
+    with module_of(codes) as xp:
+        lookup = xp.asarray(levels.numbers_of([*values, None]))
+        narrow = codes.astype(np.min_scalar_type(-len(lookup)))
+    return lambda rows: lookup[narrow[rows]], np.dtype(np.float32)
+
+
+def column_table(data: Frame, readers: Sequence[Reader]) -> ColumnTable:
+    return ColumnTable(
+        shape=(data.shape[0], len(readers)),
+        dtype=np.result_type(np.float32, *{dtype for _, dtype in readers}),
+        card=data.card,
+        by_column=True,
+        readers=[read for read, _ in readers],
+    )
+
+
+def quote_all(names: Sequence[Any]) -> str:
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

@@ -1,0 +1,149 @@
+"""SciPy's and CuPy's sparse matrices as tables, and the non-zero cells of any table."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gpuboost.backends.memory import card_of, module_on, to_host
+from gpuboost.backends.protocol import Array, Backend
+from gpuboost.data.tables import BaseTable, RecodedTable, Rows
+from gpuboost.ranges import owners_of, starts_of
+from gpuboost.workers import slices
+
+_DROPPED = -1
+_DENSE_CELLS_PER_ENTRY = 16  # so a dense part holds about as many entries as a sparse one
+
+
+class Entries(NamedTuple):
+    """Cells of some rows, in order of row and then feature. All other cells are zero."""
+
+    rows: Array
+    """Counted from the first of these rows."""
+    features: Array
+    values: Array
+
+
+def is_sparse_matrix(X: Any) -> bool:
+    """By its methods, since CuPy's sparse package may be absent or fail to import."""
+    return hasattr(X, "tocsr") and hasattr(X, "nnz")
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SparseTable(BaseTable):
+    """Compressed rows, each with ascending columns and no duplicates."""
+
+    starts: Array
+    stored_columns: Array
+    values: Array
+    feature_of_column: Array
+    """_DROPPED for a column that was not selected."""
+
+    @classmethod
+    def of(cls, matrix: Any) -> "SparseTable":
+        card = card_of(getattr(matrix, "data", None))
+        with module_on(card) as xp:
+            if card is None and hasattr(matrix, "check_format"):
+                # SciPy's conversions trust the indices. The view keeps the check off the original.
+                arrays = matrix.data, matrix.indices, matrix.indptr
+                type(matrix)(arrays, shape=matrix.shape).check_format(full_check=True)
+            compressed = matrix.tocsr()
+            if not compressed.has_canonical_format:
+                compressed = compressed.copy()
+                compressed.sum_duplicates()
+            return cls(
+                shape=compressed.shape,
+                dtype=compressed.data.dtype,
+                card=card,
+                starts=compressed.indptr,
+                stored_columns=compressed.indices,
+                values=compressed.data,
+                feature_of_column=xp.arange(compressed.shape[1], dtype=np.int32),
+            )
+
+    def select(self, features: np.ndarray) -> Self:
+        places = np.full(self.shape[1] + 1, _DROPPED, np.int32)  # the last one is _DROPPED's own
+        places[features] = np.arange(len(features))
+        with module_on(self.card) as xp:
+            selected = xp.asarray(places)[self.feature_of_column]
+        return replace(self, shape=(self.shape[0], len(features)), feature_of_column=selected)
+
+    def beside(self, backend: Backend) -> Self:
+        starts = backend.asarray(self.starts)
+        return replace(
+            self,
+            card=card_of(starts),
+            rows=None if self.rows is None else backend.asarray(self.rows),
+            starts=starts,
+            stored_columns=backend.asarray(self.stored_columns),
+            values=backend.asarray(self.values),
+            feature_of_column=backend.asarray(self.feature_of_column),
+        )
+
+    def parts(self, entry_count: int) -> list[slice]:
+        """Stretches of rows that have about so many stored cells each."""
+        with module_on(self.card) as xp:
+            _, lengths = self._spans(self._rows_of(slice(None)))
+            starts = starts_of(lengths + 1, xp)
+            marks = xp.arange(0, int(starts[-1]), entry_count)
+            firsts = to_host(xp.searchsorted(starts, marks)).tolist()
+        return [slice(*bounds) for bounds in pairwise(sorted({*firsts, self.shape[0]}))]
+
+    def entries(self, part: slice) -> Entries:
+        return self._entries(self._rows_of(part))[0]
+
+    def _spans(self, rows: Rows) -> tuple[Array, Array]:
+        firsts = self.starts[:-1][rows]
+        return firsts, self.starts[1:][rows] - firsts
+
+    def _entries(self, rows: Rows) -> tuple[Entries, int]:
+        with module_on(self.card) as xp:
+            firsts, lengths = self._spans(rows)
+            starts = starts_of(lengths, xp)
+            owners = owners_of(starts, xp)
+            places = (firsts - starts[:-1])[owners] + xp.arange(len(owners))
+            features = self.feature_of_column[self.stored_columns[places]]
+            if self.shape[1] < len(self.feature_of_column):
+                kept = xp.flatnonzero(features != _DROPPED)
+                owners, features, places = owners[kept], features[kept], places[kept]
+            return Entries(owners, features, self.values[places]), len(firsts)
+
+    def _read(self, rows: Rows) -> Array:
+        entries, length = self._entries(rows)
+        with module_on(self.card) as xp:
+            cells = xp.zeros((length, self.shape[1]), self.dtype)
+        cells[entries.rows, entries.features] = entries.values
+        return cells
+
+
+def sparse_source(table: BaseTable) -> SparseTable | None:
+    source = table.source if isinstance(table, RecodedTable) else table
+    return source if isinstance(source, SparseTable) else None
+
+
+def read_entries(backend: Backend, table: BaseTable) -> Iterator[tuple[slice, Entries]]:
+    """Every cell that is not zero, and maybe some that are, as float64 in the backend's memory."""
+    xp, sparse = backend.xp, sparse_source(table)
+    if sparse is None:
+        part_rows = max(_DENSE_CELLS_PER_ENTRY * backend.part_size // table.shape[1], 1)
+        # Reading a column costs a call, however few its rows.
+        part_rows = max(part_rows, 4096 if table.by_column else 1)
+        for part in slices(table.shape[0], part_rows):
+            cells = backend.asarray(table.read(part))
+            # By their bits, since a GPU would take a denormal for zero.
+            found = xp.flatnonzero(cells.view(f"u{cells.itemsize}") != 0)
+            rows, features = found // table.shape[1], found % table.shape[1]
+            yield part, Entries(rows, features, backend.widen(cells[rows, features]))
+        return
+
+    recoders = table.recoders if isinstance(table, RecodedTable) else {}
+    for part in sparse.parts(backend.part_size):
+        rows, features, stored = sparse.entries(part)
+        values = backend.widen(stored)
+        # An implicit zero needs no recoding: where 0 is a level, it is the first.
+        for feature, recode in recoders.items():
+            own = xp.flatnonzero(features == feature)
+            values[own] = recode(stored[own])
+        yield part, Entries(rows, features, values)

@@ -1,0 +1,22 @@
+"""Arithmetic on many ranges that lie end to end in one array, in NumPy or in CuPy."""
+
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+
+def starts_of(lengths: Any, xp: ModuleType = np) -> Any:
+    """Where each range starts, and where the last one ends."""
+    return xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths, dtype=np.int64)])
+
+
+def owners_of(starts: Any, xp: ModuleType = np) -> Any:
+    """For each element, the range that holds it. CuPy's `repeat` would go through the host."""
+    return xp.cumsum(xp.bincount(starts[1:])[:-1]) if len(starts) > 1 else starts[:0]
+
+
+def concatenated_ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
+    """first, first + 1, ... for each range in turn."""
+    starts = starts_of(lengths)
+    return np.repeat(firsts - starts[:-1], lengths) + np.arange(starts[-1])
