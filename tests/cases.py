@@ -1,6 +1,7 @@
 """Seeded training problems, and the comparison of the two backends on them."""
 
 import zlib
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -56,21 +57,14 @@ def assert_same_bits(found, expected):
     assert found.tobytes() == expected.tobytes()
 
 
-class DeviceSparse:
-    """The little that gpuboost asks of a `cupyx.scipy.sparse` matrix."""
+def device_sparse(matrix):
+    """A SciPy matrix as CuPy's. None where CuPy lacks the dtype, or lacks cuSPARSE."""
+    import cupyx.scipy.sparse
 
-    has_canonical_format = True
-
-    def __init__(self, matrix):
-        import cupy
-
-        matrix = matrix.tocsr()
-        self.shape, self.nnz, self.dtype = matrix.shape, matrix.nnz, matrix.dtype
-        arrays = matrix.data, matrix.indices, matrix.indptr
-        self.data, self.indices, self.indptr = map(cupy.asarray, arrays)
-
-    def tocsr(self):
-        return self
+    with suppress(ImportError):
+        if matrix.dtype in (bool, np.float32, np.float64):
+            return getattr(cupyx.scipy.sparse, f"{matrix.format}_matrix")(matrix)
+    return None
 
 
 @dataclass
@@ -88,7 +82,9 @@ class Case:
     def matrix(self, xp):
         if self.sparse_format:
             matrix = scipy.sparse.csr_array(self.X).asformat(self.sparse_format)
-            return matrix if xp is np else DeviceSparse(matrix)
+            matrix = matrix if xp is np else device_sparse(matrix)
+            if matrix is not None:
+                return matrix
         store, view = LAYOUTS[self.layout]
         return view(xp.asarray(np.ascontiguousarray(store(self.X))))
 

@@ -87,6 +87,28 @@ def test_assignments_are_checked_when_they_are_made():
         a[0] = a
 
 
+def test_calls_on_which_cupy_differs_from_numpy():
+    whole = cupy.arange(3)
+    with pytest.raises(ValueError, match="zero-size"):
+        cupy.bincount(whole[:0])
+    with pytest.raises(EmulatorError, match="C's rules"):
+        cupy.searchsorted(whole, whole.astype(np.uint64))
+    with pytest.raises(NotImplementedError):
+        cupy.searchsorted(whole, np.int64(1))
+    with pytest.raises(TypeError):
+        cupy.where(True, whole, 0)
+    assert assigned(cupy.zeros(1, int), whole * 0, whole).item() != 2
+
+
+def test_bincount_takes_a_copy_of_the_counts_for_each_block(gpu):
+    values, counts = cupy.arange(2**17), cupy.zeros(2**17, np.int32)
+    cupy.add.at(counts, values // 2, 1)
+    assert (int(counts.max()), int(counts.sum())) == (2, 2**17)
+    assert gpu.devices[0].peak_bytes < 5 * values.nbytes
+    cupy.bincount(values)
+    assert gpu.devices[0].peak_bytes > 20 * values.nbytes
+
+
 def test_index_that_cupy_would_wrap_is_an_error():
     with pytest.raises(EmulatorError, match="wrap around"):
         cupy.asarray(HOST)[cupy.asarray([4])].get()

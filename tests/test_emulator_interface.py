@@ -6,6 +6,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import ChainMap
 from pathlib import Path
 
 import pytest
@@ -24,7 +25,7 @@ def test_emulate_restores_the_modules_and_swaps_only_the_machine(monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", outer)
     monkeypatch.setitem(sys.modules, "cupyx", outer)
     with emulate():
-        assert "cupyx" not in sys.modules
+        assert sys.modules["cupyx"] is not outer
         first = importlib.import_module("cupy")
         stale = first.zeros(1)
     with emulate("h100"):
@@ -73,7 +74,8 @@ def stand_in_callables():
         for name, value in contents.items():
             yield module, None, name, value
             if inspect.isclass(value) and value.__module__.startswith("tests."):
-                for member, attribute in vars(value).items():
+                own = [base for base in value.__mro__ if base.__module__.startswith("tests.")]
+                for member, attribute in ChainMap(*map(vars, own)).items():
                     if not member.startswith("_") or member in ("__call__", "__dlpack__"):
                         yield module, name, member, attribute
 
@@ -84,8 +86,9 @@ def test_every_name_and_signature_is_cupys():
         pytest.skip("the whole test run is emulated")
     compared = 0
     for module, class_name, name, ours in stand_in_callables():
-        owner = real
-        for part in [*module.split(".")[1:], *filter(None, [class_name])]:
+        package, *path = module.split(".")
+        owner = importlib.import_module(package)
+        for part in [*path, *filter(None, [class_name])]:
             owner = getattr(owner, part)
         theirs = getattr(owner, name)
         if not (callable(ours) and ours.__module__.startswith("tests.")):

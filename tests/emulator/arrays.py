@@ -348,8 +348,17 @@ def _gather(result, source, key):
     result.store(source.host[key], flags=source.written()[key] if source.is_tracked else None)
 
 
+def _has_index_for_each(key, values):
+    indices = key[0] if len(key) == 1 else None
+    is_indices = isinstance(indices, np.ndarray) and indices.dtype != bool
+    return is_indices and indices.ndim == 1 and indices.shape == values.shape and values.size > 1
+
+
 def _scatter(target, key, value):
     key = to_values(key)
+    if isinstance(value, Span) and target.host.ndim == 1 and _has_index_for_each(key, value.host):
+        # Of several writes to one element NumPy keeps the last, and CuPy any. Keep the first.
+        key, value = (key[0][::-1],), Span(value.allocation, value.host[::-1])
     if not isinstance(value, Span):
         target.store(value, key)
     elif value.host.dtype == target.host.dtype:

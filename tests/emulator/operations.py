@@ -1,6 +1,7 @@
 """CuPy's array functions, as NumPy's run in stream order. To add one, put its name in a table."""
 
 import operator
+from contextlib import suppress
 from inspect import Parameter, Signature
 
 import numpy as np
@@ -15,6 +16,7 @@ from .arrays import (
     to_spans,
     to_values,
 )
+from .errors import EmulatorError, OutOfMemoryError
 from .machine import locked
 
 # Each name maps to the parameters that CuPy and NumPy agree on. Those after "*" are keywords.
@@ -50,6 +52,8 @@ METHODS = ("all", "any", "argmax", "argmin", "cumsum", "max", "mean", "min", "su
 ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 BITWISE = ("and", "or", "xor", "lshift", "rshift")
 OTHER_OPERATORS = ("lt", "le", "eq", "ne", "gt", "ge", "neg", "abs", "invert")
+
+_CUB_TILE_VALUES, _CUB_BLOCKS = 6144, 240
 
 
 @locked
@@ -89,6 +93,31 @@ def _refuse_host_arrays(*operands):
         raise TypeError("Unsupported type <class 'numpy.ndarray'>")
 
 
+def _check_bincount(x, weights=None, minlength=None):
+    if x.size == 0:
+        raise ValueError("zero-size array, which only the latest releases of CuPy count")
+    if weights is None:
+        # CUB gives each block its own copy of all the counts, if the card has room for that.
+        blocks = min(-(-x.size // _CUB_TILE_VALUES), _CUB_BLOCKS)
+        with suppress(OutOfMemoryError):
+            ndarray((blocks, max(int(x.max()) + 1, minlength or 0)), np.int64)
+
+
+def _check_searchsorted(a, v, side="left"):
+    if not isinstance(v, (ndarray, np.ndarray, int, float)):
+        raise NotImplementedError("Only python scalars or ndarrays are supported for v")
+    if isinstance(v, ndarray) and a.dtype.kind != v.dtype.kind:
+        raise EmulatorError(f"CuPy compares {a.dtype} with {v.dtype} by C's rules, not NumPy's")
+
+
+def _check_where(condition, x=None, y=None):
+    if not isinstance(condition, ndarray):
+        raise TypeError(f"Unsupported type {type(condition)}")
+
+
+CHECKS = {"bincount": _check_bincount, "searchsorted": _check_searchsorted, "where": _check_where}
+
+
 def _signature(parameters):
     positional, _, keywords = parameters.partition("*")
     kinds = {
@@ -105,6 +134,8 @@ def _function(name, parameters):
         signature.bind(*args, **kwargs)
         if not parameters.startswith("tup") and any(isinstance(arg, list) for arg in args):
             raise TypeError("Unsupported type <class 'list'>")
+        if name in CHECKS:
+            CHECKS[name](*args, **kwargs)
         synchronises = name in SYNCHRONISING or (name == "where" and len(args) == 1)
         return apply(getattr(np, name), args, kwargs, name not in MOVING, synchronises)
 
@@ -140,6 +171,18 @@ def _sort_in_place(self, axis=-1):
     apply(np.sort, (self, axis), {"out": self}, flush=False)
 
 
+def _add_at(a, indices, b=None):
+    if a.dtype.name not in ("int32", "uint32", "uint64", "float16", "float32", "float64"):
+        raise TypeError(f"not every release of CuPy has add.at for {a.dtype}")
+
+    def added(counts, indices, terms):
+        counts = counts.copy()
+        np.add.at(counts, indices, terms)
+        return counts
+
+    apply(added, (a, indices, b), {"out": a})
+
+
 def _dispatch_ufunc(self, ufunc, method, *inputs, **kwargs):
     """As in CuPy, a NumPy ufunc given a device array runs on the device."""
     if method != "__call__":
@@ -153,5 +196,6 @@ for _name in (*ARITHMETIC, *BITWISE, *OTHER_OPERATORS):
     _add_operator(_name)
 for _name in METHODS:
     setattr(ndarray, _name, FUNCTIONS[_name])
+FUNCTIONS["add"].at = _add_at
 ndarray.sort = _sort_in_place
 ndarray.__array_ufunc__ = _dispatch_ufunc

@@ -7,7 +7,7 @@ from importlib.util import module_from_spec
 
 import numpy as np
 
-from . import arrays, creation, devices, errors, kernels, memory, operations, streams
+from . import arrays, creation, devices, errors, kernels, memory, operations, sparse, streams
 
 VERSION = "14.3.0"
 # CuPy's other packages import its submodules as soon as anything inspects them, as PyTorch does.
@@ -46,6 +46,9 @@ CONTENTS = {
         **_take(devices, "ctxGetCurrent ctxSetCurrent"),
         **_take(errors, "CUDADriverError"),
     },
+    "cupyx": {},
+    "cupyx.scipy": {},
+    "cupyx.scipy.sparse": _take(sparse, "csr_matrix csc_matrix"),
 }
 
 
