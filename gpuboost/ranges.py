@@ -11,9 +11,18 @@ def starts_of(lengths: Any, xp: ModuleType = np) -> Any:
     return xp.concatenate([xp.zeros(1, np.int64), xp.cumsum(lengths, dtype=np.int64)])
 
 
+def count_each(indices: Any, length: int, xp: ModuleType = np) -> Any:
+    """CuPy's `bincount` would take a copy of the counts for each block: gigabytes, for millions."""
+    if xp is np:
+        return np.bincount(indices, minlength=length)
+    counts = xp.zeros(length, np.int32)
+    xp.add.at(counts, indices, 1)
+    return counts
+
+
 def owners_of(starts: Any, xp: ModuleType = np) -> Any:
     """For each element, the range that holds it. CuPy's `repeat` would go through the host."""
-    return xp.cumsum(xp.bincount(starts[1:])[:-1]) if len(starts) > 1 else starts[:0]
+    return xp.cumsum(count_each(starts[1:], int(starts[-1]) + 1, xp)[:-1])
 
 
 def concatenated_ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:

@@ -11,7 +11,7 @@ from gpuboost.data.sparse import read_entries
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.layout import MISSING_BIN, NONE
-from gpuboost.ranges import starts_of
+from gpuboost.ranges import count_each, starts_of
 
 
 class CellFinder:
@@ -69,7 +69,7 @@ def store_bins(backend: Backend, table: BaseTable, edges: Edges, storage: Storag
         is_entry[own] = flat[own_places] != own_bytes
         rows, cells = rows[is_entry], cells[is_entry]
         if len(cells):
-            lengths[part] = xp.bincount(rows, minlength=part.stop - part.start)
+            lengths[part] = count_each(rows, part.stop - part.start, xp)
             has_entries[cells] = True
             entry_parts.append(cells)
     if not entry_parts:

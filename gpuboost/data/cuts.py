@@ -12,7 +12,7 @@ from gpuboost.data.sparse import read_entries, sparse_source
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.randomness import sample_rows
-from gpuboost.ranges import concatenated_ranges, starts_of
+from gpuboost.ranges import concatenated_ranges, count_each, starts_of
 
 SAMPLE_ROWS = 200_000
 _GLANCE_ROWS = 4096
@@ -99,9 +99,7 @@ def _sorted_nonzeros(backend: Backend, table: BaseTable) -> tuple[Array, Array, 
 
 
 def _count_each(backend: Backend, features: Array, feature_count: int) -> np.ndarray:
-    if len(features) == 0:  # which CuPy's bincount refuses
-        return np.zeros(feature_count, np.int64)
-    return np.asarray(to_host(backend.xp.bincount(features, minlength=feature_count)))
+    return np.asarray(to_host(count_each(features, feature_count, backend.xp)), np.int64)
 
 
 def _within(gaps: list[np.ndarray]) -> Edges:
