@@ -2,7 +2,7 @@
 
 from gpuboost.booster import Booster
 from gpuboost.dataset import Dataset
-from gpuboost.estimators import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost.estimators import GPUBoostClassifier, GPUBoostRegressor, load
 
 __version__ = "0.1.0"
-__all__ = ["Booster", "Dataset", "GPUBoostClassifier", "GPUBoostRegressor"]
+__all__ = ["Booster", "Dataset", "GPUBoostClassifier", "GPUBoostRegressor", "load"]

@@ -10,6 +10,14 @@ from gpuboost.backends.protocol import Array
 from gpuboost.backends.selection import backend_for_prediction
 from gpuboost.data.arrays import open_data
 from gpuboost.data.schema import Schema
+from gpuboost.formats.model_file import (
+    FilePath,
+    SavedModel,
+    from_bytes,
+    prefixed_errors,
+    to_bytes,
+    write_model,
+)
 from gpuboost.layout import Loss
 from gpuboost.params import DeviceName, check_value
 from gpuboost.tracing import phase
@@ -33,6 +41,20 @@ class Booster:
         digest.update(self.forest.nodes.tobytes())
         digest.update(self.forest.subset_levels.astype("<i4").tobytes())
         return digest.hexdigest()
+
+    def save(self, path: FilePath) -> None:
+        """Writes a file for `gpuboost.load`. If that fails, an existing file stays as it was."""
+        with prefixed_errors("Cannot save the model"):
+            write_model(SavedModel(self.forest, self.loss, self.schema), path)
+
+    def __getstate__(self) -> bytes:
+        """The model file's bytes, so that a pickle does not depend on this release's classes."""
+        return to_bytes(SavedModel(self.forest, self.loss, self.schema))
+
+    def __setstate__(self, payload: bytes) -> None:
+        with prefixed_errors("Cannot load the pickled model"):
+            saved = from_bytes(payload)
+        vars(self).update(forest=saved.forest, loss=saved.loss, schema=saved.schema)
 
     def predict(
         self, X: Any, *, raw_score: bool = False, device: str = "auto", n_jobs: int | None = None

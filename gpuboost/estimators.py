@@ -1,6 +1,7 @@
-"""The scikit-learn estimators."""
+"""The scikit-learn estimators, and `load`."""
 
-from dataclasses import dataclass
+import os
+from dataclasses import dataclass, fields
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,7 +12,17 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
+from gpuboost.booster import Booster
 from gpuboost.dataset import Dataset, Unbinned
+from gpuboost.formats.expect import brief, require
+from gpuboost.formats.model_file import (
+    FilePath,
+    SavedEstimator,
+    SavedModel,
+    prefixed_errors,
+    read_model,
+    write_model,
+)
 from gpuboost.params import Params, check_params
 from gpuboost.training import fit_booster
 
@@ -40,6 +51,23 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         if classes is not None:
             self.classes_ = classes
         return self
+
+    def save(self, path: FilePath) -> None:
+        """Writes the model, its classes and its parameters to a file for `gpuboost.load`.
+
+        If that fails, an existing file stays as it was.
+        """
+        check_is_fitted(self, "booster_")
+        base = next(kind for kind in _SAVED_CLASSES.values() if isinstance(self, kind))
+        parameters = {field.name: getattr(self, field.name) for field in fields(base)}
+        classes = np.asarray(self.classes_) if isinstance(self, ClassifierMixin) else None
+        own, booster = (
+            SavedEstimator(base.__name__, parameters, classes, self.device_),
+            self.booster_,
+        )
+        with prefixed_errors("Cannot save the model"):
+            check_params(base(**parameters))
+            write_model(SavedModel(booster.forest, booster.loss, booster.schema, own), path)
 
     @property
     def n_features_in_(self) -> int:
@@ -115,3 +143,40 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator):
         """The share of rows with the right label."""
         predicted = to_host(self.predict(X))
         return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))
+
+
+_SAVED_CLASSES = {kind.__name__: kind for kind in (GPUBoostClassifier, GPUBoostRegressor)}
+
+
+def load(path: FilePath) -> GPUBoostClassifier | GPUBoostRegressor | Booster:
+    """The estimator or booster that `save` wrote, in this release or an earlier one.
+
+    It needs no GPU and runs no code from the file. A truncated, corrupt, foreign or newer file
+    gives a ValueError that names the cause.
+    """
+    name = os.fspath(path)
+    with open(name, "rb") as file, prefixed_errors(f"Cannot load {name!r}"):
+        saved = read_model(file)
+        booster = Booster(saved.forest, saved.loss, saved.schema)
+        return booster if saved.estimator is None else _restore(saved.estimator, booster)
+
+
+def _restore(saved: SavedEstimator, booster: Booster) -> GPUBoostClassifier | GPUBoostRegressor:
+    name = saved.class_name
+    require(name in _SAVED_CLASSES, f"it holds the unknown estimator {brief(name)}")
+    kind = _SAVED_CLASSES[name]
+    require(
+        issubclass(kind, ClassifierMixin) == (saved.classes is not None),
+        f"a {name} cannot have the loss {booster.loss.name.lower()}",
+    )
+    unknown = sorted(saved.parameters.keys() - {field.name for field in fields(kind)})
+    require(
+        not unknown, f"it has the parameter(s) {brief(unknown)}, which a newer release may know"
+    )
+    # Parameters that are newer than the file take their defaults.
+    estimator = kind(**saved.parameters)
+    check_params(estimator)
+    estimator.booster_, estimator.device_ = booster, saved.device
+    if saved.classes is not None:
+        estimator.classes_ = saved.classes
+    return estimator
