@@ -3,6 +3,8 @@
 from dataclasses import InitVar, dataclass, fields
 from typing import Any
 
+import numpy as np
+
 from gpuboost.backends.memory import card_of, module_of
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import backend_for_training
@@ -57,7 +59,7 @@ class Dataset(DataParams):
         self.y, self.sample_weight = _copy(source.y), _copy(source.sample_weight)
         backend = source.choose_backend(self)
         self.device_ = backend.name
-        self._fixed = {name: _comparable(getattr(self, name)) for name in _FIXED}
+        self.categorical_features = _comparable(self.categorical_features)
         with backend.session(), phase("binning"):
             self.binned = self._bin(backend, source)
 
@@ -68,8 +70,8 @@ class Dataset(DataParams):
 
     def choose_backend(self, params: DataParams) -> Backend:
         """Also refuses parameters that ask for other bins. Those at their default ask for none."""
-        for name, fixed in self._fixed.items():
-            wanted = _comparable(getattr(params, name))
+        for name in _FIXED:
+            wanted, fixed = _comparable(getattr(params, name)), getattr(self, name)
             if wanted not in (fixed, getattr(DataParams, name)):
                 raise ValueError(
                     f"{name} is {wanted!r}, but the Dataset was binned with {fixed!r}. "
@@ -83,6 +85,11 @@ class Dataset(DataParams):
         cards = card_of(self.y), card_of(self.sample_weight)
         return backend_for_training(self.device_, cards, params.n_jobs)
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if "binned" in vars(self):
+            raise AttributeError(f"A Dataset's {name} is fixed, since its bins depend on it.")
+        super().__setattr__(name, value)
+
     def __repr__(self) -> str:
         return f"<Dataset of {self.shape[0]:,} rows × {self.shape[1]:,} columns on {self.device_}>"
 
@@ -92,7 +99,10 @@ _FIXED = [field.name for field in fields(DataParams) if field.name not in ("devi
 
 def _copy(vector: Array | None) -> Array | None:
     with module_of(vector):
-        return None if vector is None else vector.copy()
+        copy = None if vector is None else vector.copy()
+    if isinstance(copy, np.ndarray):
+        copy.flags.writeable = False
+    return copy
 
 
 def _comparable(value: Any) -> Any:

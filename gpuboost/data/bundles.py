@@ -28,7 +28,7 @@ _BUNDLE_CELLS = BYTE_VALUES - 1  # byte 0 says that every member is at its defau
 
 # Listed features cost each node some time of their own, so they must save this much.
 _LEAST_SAVED_SHARE = 0.25
-_LEAST_SAVED_CELLS = 2**15
+_LEAST_SAVED_CELLS = 2**17
 
 
 def choose_storage(

@@ -10,6 +10,8 @@ from gpuboost.backends.memory import card_of, module_on, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import widen
 
+_FAR_ROW_BYTES = 256
+
 Rows: TypeAlias = "slice | Array"
 """A slice, or ascending indices in the memory of the table."""
 
@@ -49,7 +51,10 @@ class BaseTable:
             return self._read(self._rows_of(part))
 
     def columns(self, part: slice) -> Iterator[Array]:
-        return iter(self.read(part).T)
+        cells = self.read(part)
+        if cells.strides[0] > _FAR_ROW_BYTES:
+            cells = cells.copy()  # or each column would miss the cache in every row
+        return iter(cells.T)
 
     def _rows_of(self, part: slice) -> Rows:
         return part if self.rows is None else self.rows[part]
@@ -81,21 +86,18 @@ class MatrixTable(BaseTable):
         shape = self.shape[0], len(features)
         if self.features is not None:
             features = self.features[features]
-        if len(features) and features[-1] - features[0] == len(features) - 1:
-            view = self.matrix[:, int(features[0]) : int(features[-1]) + 1]
-            return replace(self, shape=shape, matrix=view, features=None)
-        return replace(self, shape=shape, features=features)
+        first, stop = (int(features[0]), int(features[-1]) + 1) if len(features) else (0, 0)
+        within = None if stop - first == len(features) else features - first
+        return replace(self, shape=shape, matrix=self.matrix[:, first:stop], features=within)
 
     def _read(self, rows: Rows) -> Array:
         if self.features is None:
             return self.matrix[rows]
-        if not isinstance(rows, slice):
-            return self.matrix[rows[:, None], self.features]
-        if self.by_column:
+        if self.by_column and isinstance(rows, slice):
             return self.matrix.T[self.features, rows].T
-        if self.card is None and self.matrix.flags.c_contiguous:
+        if self.card is None and 4 * len(self.features) >= self.matrix.shape[1]:
             return self.matrix[rows].take(self.features, axis=1)  # several times quicker
-        return self.matrix[rows, self.features]
+        return self.matrix[rows if isinstance(rows, slice) else rows[:, None], self.features]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
