@@ -1,7 +1,7 @@
 """Everything that the benchmarks need from behind gpuboost's public interface."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import Any
 from unittest.mock import patch
@@ -13,6 +13,7 @@ from gpuboost.backends.cuda import source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
 from gpuboost.backends.protocol import Tuning
+from gpuboost.data import cuts
 from gpuboost.layout import LEAF
 
 
@@ -44,6 +45,24 @@ def watched_launches(
         cupy.cuda.using_allocator(cupy.cuda.get_allocator() if pooled else None),
     ):
         yield
+
+
+def bin_sample(rows: int) -> AbstractContextManager[Any]:
+    """Takes the bin edges from so many rows, on every device."""
+    return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+@contextmanager
+def stored_cells() -> Iterator[list[int]]:
+    """Collects the size of the byte columns in each fit on a GPU."""
+    sizes, open_workspace = [], CudaBackend.open_workspace
+
+    def watched(self: CudaBackend, bins: Any, *arguments: Any) -> Any:
+        sizes.append(bins.columns.size)
+        return open_workspace(self, bins, *arguments)
+
+    with patch.object(CudaBackend, "open_workspace", watched):
+        yield sizes
 
 
 def kernel_names() -> set[str]:

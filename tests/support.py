@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from unittest.mock import patch
 
+import numpy as np
+
 from gpuboost import layout
 from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
@@ -60,6 +62,54 @@ def initial_scores_of(model):
 
 def is_leaf(nodes):
     return nodes["feature"] == layout.LEAF
+
+
+def subsets_of(model):
+    """For each tree, a list with each node's set of level numbers, which is empty for most."""
+    forest = model.booster_.forest
+    nodes = np.split(forest.subset_levels, forest.subset_starts[1:])
+    return [
+        [set(own.tolist()) for own in nodes[root : root + size]]
+        for root, size in zip(forest.roots, forest.tree_sizes, strict=True)
+    ]
+
+
+def levels_of(model, feature):
+    """In the order of their numbers."""
+    return model.booster_.schema.levels[feature].values
+
+
+# Datasets
+
+
+def edges_of(dataset, feature):
+    (place,) = np.flatnonzero(dataset.binned.features == feature)
+    return dataset.binned.edges.of(place)
+
+
+def byte_columns_of(dataset):
+    return dataset.binned.bins.storage.column_count
+
+
+def entry_count_of(dataset):
+    entries = dataset.binned.bins.entries
+    return 0 if entries is None else len(entries)
+
+
+def paths_taken(dataset, model):
+    """Which ways of storing and of splitting a fit on `dataset` used."""
+    features, nodes = dataset.binned.bins.storage.features, model.booster_.forest.nodes
+    has_column, has_entries = features["column"] != layout.NONE, features["has_entries"] > 0
+    shares_column = has_column & (np.bincount(features["column"] + 1)[features["column"] + 1] > 1)
+    is_used = np.isin(dataset.binned.features, nodes["feature"])
+    paths = {
+        "subsets": nodes["subset_size"] > 1,
+        "many levels": is_used & (features["bin_count"] > layout.BYTE_VALUES),
+        "bundles": is_used & shares_column,
+        "spills": is_used & shares_column & has_entries,
+        "entries": is_used & ~has_column,
+    }
+    return {name for name, flags in paths.items() if flags.any()}
 
 
 # Cards

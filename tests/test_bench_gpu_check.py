@@ -16,14 +16,15 @@ import pytest
 from bench import internals
 from bench.gpu_check import huge, parity, peers, provenance, sanitizer
 from bench.gpu_check.__main__ import main
-from bench.gpu_check.byte_model import least_bytes
+from bench.gpu_check.byte_model import WITHOUT_MODEL, least_bytes
 from bench.gpu_check.jobs import ROOT, Job, run_job
 from bench.gpu_check.mixes import Mix
 from bench.gpu_check.stages import STAGES, Stage
 from bench.libraries import LIBRARIES
 from bench.synthetic import Shape
 from bench.tables import Table
-from gpuboost import GPUBoostRegressor
+from gpuboost import Dataset, GPUBoostRegressor
+from tests.support import BIN_SAMPLE_ROWS, paths_taken, tuned
 
 AMPLE_SECONDS = 600
 
@@ -62,6 +63,8 @@ def test_dry_run_passes_every_stage_and_reports_no_time(tmp_path):
 
     mixes = [record for job in results["parity"]["jobs"] for record in job["records"]]
     assert len({record["fingerprint"] for record in mixes}) == len(mixes) > 1
+    inputs = {place for record in mixes for place in record["inputs"]}
+    assert inputs == {"host", "device", "SciPy", "cupyx"}
     assert [len(records) for records in records_by_job(results["huge"]).values()] == [2, 2]
     assert (
         set(results["sanitizer"]["jobs"][0]["records"][-1]["kernels"]) == internals.kernel_names()
@@ -162,6 +165,32 @@ def test_huge_shapes_put_their_signal_past_two_to_the_31():
     assert rows * (features - 32) > 2**31
 
 
+def test_huge_fails_if_the_cells_are_not_stored(emulator):
+    with patch.dict(huge._PARAMETERS, enable_bundle=True), tuned(always_bundle=True):
+        for record in huge.compare(3000, 32):
+            assert record["faults"] == ["only 12,000 of 96,000 cells were stored"]
+
+
+def test_a_real_runs_mixes_reach_subsets_bundles_and_rare_values():
+    small, large = (job.work.args[0] for job in parity.jobs(dry_run=False))
+    assert {mix.sparse_format for mix in small} == {None, "csr", "csc"}
+    rare_forms = {
+        mix.sparse_format for mix in large if mix.rare_values and mix.shape.rows > BIN_SAMPLE_ROWS
+    }
+    assert rare_forms == {None, "csr"}
+
+    reached = set()
+    for mix in (mix for mix in small if 600 < mix.shape.rows < 6000):
+        table, weights = mix.build()
+        dataset = Dataset(table.X, table.y, weights, device="cpu", **data_params(mix))
+        reached |= paths_taken(dataset, GPUBoostRegressor(n_estimators=1).fit(dataset))
+    assert reached >= {"subsets", "many levels", "bundles"}
+
+
+def data_params(mix):
+    return {name: mix.all_parameters[name] for name in ("max_bin", "categorical_features")}
+
+
 @pytest.mark.parametrize(
     ("script", "status"),
     [
@@ -207,4 +236,5 @@ def test_byte_model_on_a_known_tree():
     assert moved["partition_rows"] == 100 * (4 + 1 + 4)
     assert moved["build_histograms"] == (100 + 30) * (4 + 8 + 2)
     assert moved["update_scores"] == 100 * 16 + 100 + 70
-    assert moved.keys() <= internals.kernel_names()
+    assert least_bytes(model, table, {"find_distinct": 2})["find_distinct"] == 100 * 2 * 8
+    assert sorted([*moved, *WITHOUT_MODEL]) == sorted(internals.kernel_names())

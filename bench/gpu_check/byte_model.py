@@ -15,9 +15,17 @@ from bench.tables import Table
 _BIN, _ROW_INDEX, _REAL, _LIMB_PAIR, _DERIVATIVES, _PRIORITY, _CELL = 1, 4, 8, 8, 16, 8, 24
 _ROWS_FOR_COUNTING_BINS = 50_000
 
+WITHOUT_MODEL = {
+    # No timed table has categories or entries.
+    *("add_entries", "find_subsets"),
+    # These move next to nothing, or run once, or not in a fit.
+    *("choose_scales", "start_trees", "plan_round", "finish_trees", "count_digits", "pick_digit"),
+    *("widen_values", "gather_keys", "find_gaps", "predict_scores", "predict_probabilities"),
+}
+
 
 def least_bytes(model: Any, table: Table, launches: Mapping[str, int]) -> dict[str, int]:
-    """For one fit of `model` on `table`. Kernels that move next to nothing are left out."""
+    """For one fit of `model` on a dense table of numbers that does not bundle."""
     rows, features = table.X.shape
     roots = internals.root_rows(model)
     trees, sampled = len(roots), roots.sum()
@@ -26,8 +34,11 @@ def least_bytes(model: Any, table: Table, launches: Mapping[str, int]) -> dict[s
     # Rows need to move, and to be summed again, only on the way to a further split.
     searched = children[has_grandchildren]
     columns = table.X[:_ROWS_FOR_COUNTING_BINS].T
-    histogram = _CELL * sum(min(len(np.unique(column)), model.max_bin) for column in columns)
+    value_counts = np.array([len(np.unique(column)) for column in columns])
+    histogram = _CELL * np.minimum(value_counts, model.max_bin).sum()
+    few_valued = np.count_nonzero(value_counts <= model.max_bin)
     counted = {
+        "find_distinct": rows * few_valued * table.X.itemsize if "find_distinct" in launches else 0,
         "bin_rows": rows * features * (table.X.itemsize + _BIN),
         "copy_columns": rows * features * 2 * _BIN,
         "compute_gradients": rows * (model.n_estimators * _REAL + trees * (_REAL + _DERIVATIVES)),

@@ -1,21 +1,27 @@
 """The GPU gives NumPy's model and NumPy's predictions, bit for bit."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import asdict, replace
 from functools import partial
+from importlib import import_module
 from typing import Any
 
 import numpy as np
+import scipy.sparse
 
 from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.mixes import GOSS, Mix, random_mix
 from bench.synthetic import Shape
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 
+_FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 # Large enough that uploads take several chunks, and that blocks flush their tables many times.
 _LARGE = [
     Mix(Shape(3_000_000, 28, 2), {"n_estimators": 3, "num_leaves": 255}, missing_share=0.02),
     Mix(Shape(500_000, 70, 0), {"n_estimators": 3, "num_leaves": 63} | GOSS, weight_spread=6.0),
+    Mix(Shape(500_000, 3, 2), _FEW_TREES, levels=(3, 20_000), rare_values=True),
+    Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
 ]
 
 
@@ -30,26 +36,39 @@ def jobs(dry_run: bool) -> list[Job]:
 
 
 def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
-    import cupy
-
     for mix in mixes:
         table, weights = mix.build()
-        estimator = GPUBoostClassifier if table.classes else GPUBoostRegressor
-        reference = estimator(device="cpu", **mix.parameters).fit(table.X, table.y, weights)
+        kind = GPUBoostClassifier if table.classes else GPUBoostRegressor
+        estimator = partial(kind, **mix.all_parameters)
+        # Dense and unbundled, so that it shares no storage with what it checks.
+        reference = estimator(device="cpu", enable_bundle=False).fit(table.X, table.y, weights)
         fingerprint, expected = reference.booster_.fingerprint(), _predict(reference, table.X)
-        faults = []
-        # Both, because a small host batch is predicted on the CPU whatever the device.
-        for place, X in {"host": table.X, "device": cupy.asarray(table.X)}.items():
-            model = estimator(device="cuda", **mix.parameters).fit(X, table.y, weights)
+        faults, inputs = [], _inputs(table.X, mix.sparse_format)
+        for place, X in inputs.items():
+            model = estimator(device="cuda").fit(X, table.y, weights)
             if model.booster_.fingerprint() != fingerprint:
                 faults.append(f"the fingerprint differs with {place} input")
             faults += prediction_faults(_predict(model, X), expected, place)
         yield {
             "case": f"{mix.shape}, seed {mix.seed}",
+            "inputs": list(inputs),
             "fingerprint": fingerprint,
             "faults": faults,
             "details": asdict(mix),
         }
+
+
+def _inputs(X: np.ndarray, sparse_format: str | None) -> dict[str, Any]:
+    """In both memories, because a small host batch is predicted on the CPU whatever the device."""
+    import cupy
+
+    if sparse_format is None:
+        return {"host": X, "device": cupy.asarray(X)}
+    matrix = scipy.sparse.csr_array(X).asformat(sparse_format)
+    with suppress(ImportError):  # CuPy's matrices need cuSPARSE, which gpuboost does not install
+        kind = getattr(import_module("cupyx.scipy.sparse"), f"{sparse_format}_matrix")
+        return {"SciPy": matrix, "cupyx": kind(matrix)}
+    return {"SciPy": matrix, "device": cupy.asarray(X)}
 
 
 def prediction_faults(found: Any, expected: np.ndarray, place: str) -> list[str]:

@@ -28,7 +28,10 @@ _MIXES = [
     Mix(Shape(2500, 5, 2), _TREES | GOSS, missing_share=0.1),
     Mix(Shape(300, 33, 0), _TREES, weight_spread=6.0),
     Mix(Shape(300, 3, 3), _TREES),
+    Mix(Shape(1200, 1, 0), _TREES, levels=(3, 40, 300), missing_share=0.05),
+    Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
 ]
+_BIN_SAMPLE_ROWS = 2000  # a table of more rows is searched for rare values
 
 
 def jobs(dry_run: bool) -> list[Job]:
@@ -56,7 +59,7 @@ def launch_every_kernel() -> Iterator[Record]:
         launch()
 
     # Within a pool's block, an overrun is in bounds and a stale value counts as written.
-    with internals.watched_launches(note, pooled=False):
+    with internals.watched_launches(note, pooled=False), internals.bin_sample(_BIN_SAMPLE_ROWS):
         yield from parity.compare(_MIXES)
     yield {
         "case": "coverage",
