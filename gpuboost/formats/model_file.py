@@ -3,7 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, BinaryIO
@@ -96,13 +96,23 @@ def _encode_estimator(estimator: SavedEstimator) -> dict[str, Any]:
     parameters = {}
     for name, value in estimator.parameters.items():
         with prefixed_errors(name, " Change it with set_params, or pickle the model."):
-            parameters[name] = encode(value)
+            parameters[name] = encode(_built_in(value))
     return {
         "class_name": estimator.class_name,
         "parameters": parameters,
         "classes": classes,
         "device": estimator.device,
     }
+
+
+def _built_in(parameter: Any) -> Any:
+    """A parameter means the same in any collection, and a pandas Index would need pandas."""
+    if isinstance(parameter, Mapping):
+        return dict(parameter)
+    is_stored_as_is = isinstance(parameter, str | bytes | tuple | set | frozenset | np.ndarray)
+    return (
+        parameter if is_stored_as_is or not isinstance(parameter, Collection) else list(parameter)
+    )
 
 
 def _decode_estimator(stored: Any, class_count: int) -> SavedEstimator:
@@ -116,6 +126,9 @@ def _decode_estimator(stored: Any, class_count: int) -> SavedEstimator:
     else:
         require(classes is None, "it has classes, but the loss is that of a regression")
     parameters = {name: decode(value) for name, value in parameters.items()}
+    for name, value in parameters.items():
+        # NumPy registers it as an integer, so it would get past a check of the type.
+        require(not isinstance(value, np.timedelta64), f"the parameter {brief(name)} is a duration")
     return SavedEstimator(class_name, parameters, classes, device)
 
 

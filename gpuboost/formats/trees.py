@@ -80,7 +80,7 @@ def _check_numbers(arrays: Arrays) -> None:
     for name, thing in (("initial_scores", "output"), ("value", "node")):
         is_bounded = np.abs(arrays[name]) <= _MAX_VALUE
         _require_each(is_bounded, thing, f"has a value that is NaN or beyond ±{_MAX_VALUE:g}")
-    # The gain is a square, which overflows before training counts as diverged.
+    # The gain is a square, which can overflow before training counts as diverged.
     _require_each(~np.isnan(arrays["gain"]), "node", "has a gain that is NaN")
     _require_each(np.isfinite(arrays["weight"]), "node", "has a weight that is not finite")
     for name in ("weight", "count"):

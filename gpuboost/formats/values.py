@@ -5,7 +5,6 @@ import json
 import math
 import re
 import sys
-from collections.abc import Collection, Mapping
 from decimal import Decimal
 from fractions import Fraction
 from typing import Any
@@ -20,6 +19,7 @@ _RAW_DTYPE = re.compile(
     r"\|[biu]1|<[iuf][248]|(<U|\|S)[1-9][0-9]{0,7}"
     r"|<[mM]8\[([1-9][0-9]{0,7})?([YMWDhms]|[munpfa]s)\]"
 )
+_LONG_DOUBLE = re.compile(r"-?[0-9]\.[0-9]*e[+-][0-9]{2,3}")
 _CLOCK_TYPES: dict[str, Any] = {
     "date": datetime.date,
     "datetime": datetime.datetime,
@@ -29,7 +29,7 @@ _TWISTER_WORDS = 624
 
 
 def encode(value: Any) -> Any:
-    """Raises a ValueError for what only code could restore, which includes most subclasses."""
+    """Raises a ValueError for what only code could restore, such as a subclass."""
     kind = type(value)
     if kind in (str, bool) or value is None:
         return value
@@ -55,24 +55,19 @@ def encode(value: Any) -> Any:
         return {"scalar": _encode_vector(np.array([value]))}
     if isinstance(value, np.ndarray) and value.ndim == 1:
         return {"array": _encode_vector(value)}
-    return _encode_collection(value)
+    if kind is list:
+        return [encode(item) for item in value]
+    if kind is tuple:
+        return {"tuple": encode(list(value))}
+    if kind in (set, frozenset):  # whose own order differs between processes
+        return {kind.__name__: sorted(map(encode, value), key=json.dumps)}
+    if kind is dict:
+        return {"dict": encode([list(pair) for pair in value.items()])}
+    raise ValueError(f"{brief(value)}, of type {kind.__name__}, cannot be stored without code")
 
 
 def _has_fixed_offset(value: Any) -> bool:
     return isinstance(getattr(value, "tzinfo", None), datetime.timezone | None)
-
-
-def _encode_collection(value: Any) -> Any:
-    if isinstance(value, Mapping):
-        return {"dict": [[encode(key), encode(item)] for key, item in value.items()]}
-    if isinstance(value, str | bytes) or not isinstance(value, Collection):
-        raise ValueError(f"{brief(value)}, a {type(value).__name__}, cannot be stored without code")
-    items = [encode(item) for item in value]
-    if isinstance(value, set | frozenset):
-        # A set's own order differs between processes.
-        tag = "set" if isinstance(value, set) else "frozenset"
-        return {tag: sorted(items, key=json.dumps)}
-    return {"tuple": items} if isinstance(value, tuple) else items
 
 
 def _encode_vector(vector: np.ndarray) -> list[Any]:
@@ -136,8 +131,10 @@ def _decode_vector(dtype: str, contents: Any) -> np.ndarray:
     match dtype, contents:
         case "object", list(items):
             return np.fromiter(_decode(items), object, len(items))
-        case "string" | "longdouble", list(items) if all(isinstance(item, str) for item in items):
-            return np.array(items, StringDType() if dtype == "string" else np.longdouble)
+        case "string", list(items) if all(isinstance(item, str) for item in items):
+            return np.array(items, StringDType())
+        case "longdouble", list(items) if all(map(_LONG_DOUBLE.fullmatch, items)):
+            return np.array(items, np.longdouble)
         # Raw bytes, so that a wide dtype cannot ask for more memory than the file has.
         case _, str(digits) if _RAW_DTYPE.fullmatch(dtype):
             vector = np.frombuffer(bytes.fromhex(digits), dtype)

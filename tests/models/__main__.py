@@ -1,0 +1,42 @@
+"""Keeps files of the current format version: python -m tests.models"""
+
+import json
+import pickle
+
+import numpy as np
+
+from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost.formats.container import VERSION
+from tests.models import FOLDER, answers, frame
+
+
+def trained_models():
+    X = frame(600)
+    ranks = X.drop(columns=["town", "code"]).rank(pct=True).fillna(1.5)
+    y = (
+        ranks.sum(axis=1)
+        + 0.6 * X["town"].isin(["Oslo", "東京", ""])
+        + 0.6 * (X["code"] % 3000 == 0)
+    )
+    labels = np.array(["low", "middle", "high"])[np.digitize(y, y.quantile([0.3, 0.7]))]
+    params = {"n_estimators": 2, "num_leaves": 12, "learning_rate": 0.5, "device": "cpu"}
+    regressor = GPUBoostRegressor(
+        **params, categorical_features=("code",), random_state=np.random.RandomState(0)
+    )
+    classifier = GPUBoostClassifier(**params, categorical_features=["code"], max_bin=np.int16(63))
+    binary = GPUBoostClassifier(**params).fit(X, y > y.median())
+    return {
+        "regressor": regressor.fit(X, y),
+        "classifier": classifier.fit(X, labels),
+        "booster": binary.booster_,
+    }
+
+
+if __name__ == "__main__":
+    folder, models = FOLDER / f"v{VERSION}", trained_models()
+    folder.mkdir()
+    for name, model in models.items():
+        model.save(folder / f"{name}.gpuboost")
+    (folder / "classifier.pickle").write_bytes(pickle.dumps(models["classifier"]))
+    expected = {name: answers(model) for name, model in models.items()}
+    (folder / "expected.json").write_text(json.dumps(expected) + "\n")
