@@ -151,9 +151,10 @@ _NUMBER_KINDS = {int: (numbers.Integral, "an integer"), float: (numbers.Real, "a
 def _accepts(hint: Any, value: Any) -> bool:
     origin, arguments = get_origin(hint), get_args(hint)
     if origin is Annotated:
-        # A bool is an int to Python, but True is no count or rate.
-        is_bool = isinstance(value, bool)
-        return not is_bool and _accepts(arguments[0], value) and value in arguments[1]
+        if not _accepts(arguments[0], value) or isinstance(value, bool):  # True is no count
+            return False
+        # In a narrow NumPy type, the limits themselves would overflow.
+        return (value.item() if isinstance(value, np.generic) else value) in arguments[1]
     if origin is Literal:
         return isinstance(value, str) and value in arguments
     if origin is Sequence:
@@ -162,6 +163,8 @@ def _accepts(hint: Any, value: Any) -> bool:
         return isinstance(value, bool | np.bool_)
     if arguments:
         return any(_accepts(option, value) for option in arguments)
+    if isinstance(value, np.timedelta64):  # which NumPy registers as an integer
+        return False
     return isinstance(value, _NUMBER_KINDS[hint][0] if hint in _NUMBER_KINDS else hint)
 
 

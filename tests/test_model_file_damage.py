@@ -164,7 +164,7 @@ PARAMETERS = "model.estimator.parameters"
         (f"{PARAMETERS}.n_jobs", "all", "n_jobs must be"),
         (f"{PARAMETERS}.n_jobs", {"import": "os"}, "unknown tag"),
         (f"{PARAMETERS}.n_jobs", {"fraction": ["1", "0"]}, "not a valid value"),
-        (f"{PARAMETERS}.num_leaves", {"scalar": ["<m8[s]", "05" + "00" * 7]}, "duration"),
+        (f"{PARAMETERS}.num_leaves", {"scalar": ["<m8[s]", "05" + "00" * 7]}, "num_leaves must"),
         (f"{PARAMETERS}.random_state", {"random_state": [KEY, 625, 0, 0.0]}, "no state"),
         (f"{PARAMETERS}.random_state", {"random_state": [[1], 0, 0, 0.0]}, "no state"),
     ],

@@ -34,7 +34,7 @@ OTHER_VALUES = {
 WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "objective", "enable_bundle"}
 TESTED_ELSEWHERE = {"categorical_features"}
 BAD_VALUES = {
-    "n_estimators": [0, -1, 2.5, True, "10", None],
+    "n_estimators": [0, np.timedelta64(3), -1, 2.5, True, "10", None],
     "learning_rate": [0, -0.1, np.nan, np.inf],
     "num_leaves": [1, 131073, 8.0],
     "max_depth": [-2, 1.5],
@@ -90,7 +90,7 @@ def test_goss_rates_must_fit_together_and_need_goss():
 
 
 def test_numpy_scalars_are_numbers_too(device):
-    plain = {"num_leaves": 255, "max_bin": 255, "max_depth": 9, "learning_rate": 0.5}
+    plain = {"num_leaves": 255, "max_bin": 255, "max_depth": 9, "reg_lambda": 0.5}
     narrow = {name: np.min_scalar_type(value).type(value) for name, value in plain.items()}
     assert fingerprint(fitted(device=device, **narrow)) == fingerprint(fitted(**plain))
 

@@ -209,6 +209,9 @@ class Backend(Protocol):
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
 
+    def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
+        """Stretches of rows in the backend's memory. Each is valid until the next is asked for."""
+
     def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
         """For each feature, its ascending values, or None if it has more than `limit`."""
 

@@ -11,10 +11,8 @@ from gpuboost.backends.memory import card_of, module_on, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.tables import BaseTable, RecodedTable, Rows
 from gpuboost.ranges import owners_of, starts_of
-from gpuboost.workers import slices
 
 _DROPPED = -1
-_DENSE_CELLS_PER_ENTRY = 16  # so a dense part holds about as many entries as a sparse one
 
 
 class Entries(NamedTuple):
@@ -127,11 +125,7 @@ def read_entries(backend: Backend, table: BaseTable) -> Iterator[tuple[slice, En
     """Every cell that is not zero, and maybe some that are, as float64 in the backend's memory."""
     xp, sparse = backend.xp, sparse_source(table)
     if sparse is None:
-        part_rows = max(_DENSE_CELLS_PER_ENTRY * backend.part_size // table.shape[1], 1)
-        # Reading a column costs a call, however few its rows.
-        part_rows = max(part_rows, 4096 if table.by_column else 1)
-        for part in slices(table.shape[0], part_rows):
-            cells = backend.asarray(table.read(part))
+        for part, cells in backend.read_parts(table):
             # By their bits, since a GPU would take a denormal for zero.
             found = xp.flatnonzero(cells.view(f"u{cells.itemsize}") != 0)
             rows, features = found // table.shape[1], found % table.shape[1]

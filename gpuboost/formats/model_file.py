@@ -126,9 +126,6 @@ def _decode_estimator(stored: Any, class_count: int) -> SavedEstimator:
     else:
         require(classes is None, "it has classes, but the loss is that of a regression")
     parameters = {name: decode(value) for name, value in parameters.items()}
-    for name, value in parameters.items():
-        # NumPy registers it as an integer, so it would get past a check of the type.
-        require(not isinstance(value, np.timedelta64), f"the parameter {brief(name)} is a duration")
     return SavedEstimator(class_name, parameters, classes, device)
 
 

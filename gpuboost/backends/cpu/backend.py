@@ -12,7 +12,9 @@ from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
 from gpuboost.edges import Edges
 from gpuboost.tree import Forest
-from gpuboost.workers import Workers
+from gpuboost.workers import Workers, slices
+
+_READ_CELLS = 2**20
 
 
 class CpuBackend:
@@ -37,6 +39,12 @@ class CpuBackend:
 
     def widen(self, vector: Array) -> Array:
         return values.widen(to_host(vector))
+
+    def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
+        # Reading a column costs a call, however few its rows.
+        part_rows = max(_READ_CELLS // table.shape[1], 4096 if table.by_column else 1)
+        for part in slices(table.shape[0], part_rows):
+            yield part, to_host(table.read(part))
 
     def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
         return binning.find_distinct(table, limit, self._workers)

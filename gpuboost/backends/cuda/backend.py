@@ -14,7 +14,7 @@ from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
 from gpuboost.edges import Edges
 from gpuboost.tree import Forest
-from gpuboost.workers import Workers
+from gpuboost.workers import Workers, slices
 
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
@@ -71,6 +71,13 @@ class CudaBackend:
             arguments = describe(self.asarray(vector)[:, None], 0) | {"widened": widened}
             self._launcher.over("values.widen_values", len(vector), arguments)()
         return widened
+
+    def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
+        for chunk in self._uploader.chunks(table):
+            # A table on the card comes whole, and the caller's temporaries should stay small.
+            for part in slices(chunk["length"], max(8 * self.part_size // table.shape[1], 1)):
+                first = chunk["first_row"]
+                yield slice(first + part.start, first + part.stop), chunk["matrix"][part]
 
     def find_distinct(self, table: Table, limit: int) -> list[np.ndarray | None]:
         return binning.find_distinct(self._launcher, self._uploader, table, limit)
