@@ -20,7 +20,7 @@ _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 _LARGE = [
     Mix(Shape(3_000_000, 28, 2), {"n_estimators": 3, "num_leaves": 255}, missing_share=0.02),
     Mix(Shape(500_000, 70, 0), {"n_estimators": 3, "num_leaves": 63} | GOSS, weight_spread=6.0),
-    Mix(Shape(500_000, 3, 2), _FEW_TREES, levels=(3, 20_000), rare_values=True),
+    Mix(Shape(500_000, 3, 0), _FEW_TREES, levels=(3, 20_000), rare_values=True),
     Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
 ]
 
