@@ -1,0 +1,185 @@
+"""The commands and their flags."""
+
+import argparse
+from pathlib import Path
+from typing import NoReturn
+
+from gpuboost import __version__
+from gpuboost.cli.parameter_flags import add_parameter_flags
+from gpuboost.cli.tasks import ESTIMATORS
+
+_TABLE_HELP = "A CSV or TSV file, which may be compressed, or a Parquet file."
+_COLUMN_LIST: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
+
+
+class UsageError(ValueError):
+    pass
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(
+        prog="gpuboost", description="Gradient-boosted trees for table files.", allow_abbrev=False
+    )
+    parser.add_argument("--version", action="version", version=f"gpuboost {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, usage: str = "") -> argparse.ArgumentParser:
+        # An abbreviation would change its meaning when a parameter is added.
+        return commands.add_parser(
+            name, help=summary, description=summary, usage=f"%(prog)s {usage}", allow_abbrev=False
+        )
+
+    _add_train_flags(
+        command(
+            "train",
+            "Train a model on a table, and report its loss on held-out rows.",
+            "TABLE --target COLUMN --model FILE [flags]",
+        )
+    )
+    _add_predict_flags(
+        command("predict", "Score each row of a table with a model.", "MODEL TABLE [flags]")
+    )
+    add_parameter_flags(
+        command(
+            "doctor", "Show versions, and check that the GPU gives the CPU's model.", "[flags]"
+        ),
+        only=["device"],
+    )
+    return parser
+
+
+def _add_train_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
+    add("--target", required=True, metavar="COLUMN", help="The column to predict.")
+    add("--model", required=True, type=Path, metavar="FILE", help="Where to save the model.")
+    add("--task", choices=list(ESTIMATORS), help="Default: inferred from the target.")
+    add("--weight", metavar="COLUMN", help="A column of row weights.")
+    add("--ignore", **_COLUMN_LIST, help="Columns that are no features, such as ids.")
+    add("--numeric", **_COLUMN_LIST, help="Columns to read as numbers, even with leading zeros.")
+    add(
+        "--holdout",
+        type=_share,
+        default=0.2,
+        metavar="SHARE",
+        help="The share of rows that a first fit leaves out, to measure its loss. The saved model "
+        "is trained on all rows. 0 skips the first fit. Default: %(default)s.",
+    )
+    add(
+        "--drop-missing-target",
+        action="store_true",
+        help="Leave out the rows that have no target, which are otherwise an error.",
+    )
+    _add_reading_flags(parser)
+    add_parameter_flags(parser)
+
+
+def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("model", type=Path, metavar="MODEL", help="A file from gpuboost train, or from save().")
+    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
+    add("--output", type=_output_path, metavar="FILE", help="Default, or -: standard output.")
+    add(
+        "--format",
+        choices=["csv", "tsv", "parquet"],
+        help="Of the output. Default: the one that its name ends in, or else csv.",
+    )
+    add("--keep", **_COLUMN_LIST, help="Columns to copy to the output, such as ids.")
+    _add_reading_flags(parser)
+    add_parameter_flags(parser, only=["device", "n_jobs"])
+
+
+def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("reading text").add_argument
+    add(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        metavar="NAME",
+        help="Such as cp1252, or utf-16 for a spreadsheet's Unicode text. Default: %(default)s.",
+    )
+    add(
+        "--separator",
+        type=_separator,
+        metavar="CHARACTER",
+        help="Between cells. Default: whichever of , ; | and tab the header uses.",
+    )
+    add(
+        "--header-line",
+        type=_line_number,
+        metavar="N",
+        help="The line of the column names. Default: the first that names the columns needed.",
+    )
+    add(
+        "--decimal",
+        choices=["point", "comma"],
+        help="The decimal mark. Default: the only one that fits the file.",
+    )
+    add(
+        "--date-order",
+        choices=["dmy", "mdy", "ymd"],
+        help="Of dates such as 01/02/2024. Default: the only one that fits the file. Years of two "
+        "digits need this flag, and then stand for 1969 to 2068.",
+    )
+    add(
+        "--missing",
+        type=_missing_word,
+        action="append",
+        default=[],
+        metavar="TEXT",
+        help="A cell that means a missing value in every column. May be repeated.",
+    )
+
+
+def _output_path(text: str) -> Path | None:
+    return None if text == "-" else Path(text)
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text)
+    except ValueError:
+        return None
+
+
+def _require(holds: bool, wanted: str, text: str) -> None:
+    if not holds:
+        raise argparse.ArgumentTypeError(f"must be {wanted}, got {text!r}")
+
+
+def _share(text: str) -> float:
+    share = _number(text)
+    _require(share is not None and 0 <= share < 1, "at least 0 and below 1", text)
+    return float(text)
+
+
+def _line_number(text: str) -> int:
+    _require(text.isdecimal() and int(text) > 0, "a line number, from 1", text)
+    return int(text)
+
+
+def _separator(text: str) -> str:
+    mark = "\t" if text in ("tab", r"\t") else text
+    is_usable = len(mark) == 1 and mark.isascii() and not mark.isalnum() and mark not in '"\r\n'
+    _require(is_usable, "one punctuation mark, a space or 'tab'", text)
+    return mark
+
+
+def _encoding(text: str) -> str:
+    try:
+        "".encode(text)
+    except LookupError:
+        _require(False, "an encoding that Python knows", text)
+    return text
+
+
+def _missing_word(text: str) -> str:
+    # The model does not keep this flag. Without it, predict refuses a word, but would take -999.
+    is_number = _number(text.replace(",", ".")) is not None and any(map(str.isdigit, text))
+    _require(not is_number, "no number, since predict would read that as a value", text)
+    return text.strip()

@@ -1,0 +1,139 @@
+"""Makes a flag of each estimator parameter, from its declaration alone."""
+
+import argparse
+import ast
+import inspect
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, fields, is_dataclass
+from functools import cache
+from itertools import pairwise
+from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+
+from gpuboost.cli.tasks import ESTIMATORS
+from gpuboost.params import check_value, describe
+
+_TYPEABLE = (bool, float, str, dict, list, type(None))
+
+
+@dataclass
+class _Parameter:
+    """What the estimators that have it declare between them."""
+
+    name: str
+    options: list[Any] = field(default_factory=list)
+    """The types that it may have."""
+    defaults: list[Any] = field(default_factory=list)
+    meanings: list[str] = field(default_factory=list)
+
+    @property
+    def hint(self) -> Any:
+        return Union[tuple(self.options)]  # noqa: UP007 (built at run time)
+
+    @property
+    def item_hint(self) -> Any:
+        """None unless it takes a list."""
+        lists = (get_args(option)[0] for option in self.options if get_origin(option) is Sequence)
+        return next(lists, None)
+
+    def value_of(self, words: str | list[str]) -> Any:
+        """The first reading of the words that the parameter's type allows."""
+        if isinstance(words, str):
+            readings = [_literal(words), words]
+        else:
+            as_text = self.item_hint in (Any, str)  # column names, even if they look like numbers
+            readings = [_literal(words[0])] if len(words) == 1 else []
+            readings.append(words if as_text else [_literal(word) for word in words])
+        for reading in readings:
+            with suppress(ValueError):
+                check_value(self.name, reading, self.hint)
+                return reading
+        raise ValueError(f"must be {describe(self.hint)}, got {words!r}")
+
+
+class _StoreParameter(argparse.Action):
+    def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
+        try:
+            value = self.const.value_of(values)
+        except ValueError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+        earlier = getattr(namespace, self.dest, None)
+        is_repeated = isinstance(earlier, list) and isinstance(value, list)
+        setattr(namespace, self.dest, earlier + value if is_repeated else value)
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def add_parameter_flags(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:
+    group = parser.add_argument_group("parameters")
+    for name, parameter in _parameters().items():
+        if only and name not in only:
+            continue
+        settings: dict[str, Any]
+        if parameter.options == [bool]:
+            settings = {"action": argparse.BooleanOptionalAction}
+            values = ""
+        else:
+            nargs = None if parameter.item_hint is None else "+"
+            settings = dict(action=_StoreParameter, const=parameter, nargs=nargs, metavar="VALUE")
+            values = f"Takes {describe(parameter.hint)}. "
+        defaults = " or ".join(map(str, parameter.defaults))
+        text = f"{' '.join(parameter.meanings)} {values}Default: {defaults}.".replace("%", "%%")
+        group.add_argument(flag_of(name), default=argparse.SUPPRESS, help=text, **settings)
+
+
+def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those on the command line. The others keep the estimator's defaults."""
+    return {name: getattr(arguments, name) for name in _parameters() if name in arguments}
+
+
+def _parameters() -> dict[str, _Parameter]:
+    parameters: dict[str, _Parameter] = {}
+    for estimator in ESTIMATORS.values():
+        hints = get_type_hints(estimator, include_extras=True)
+        meanings: dict[str, str] = {}
+        for owner in filter(is_dataclass, reversed(estimator.__mro__)):
+            meanings |= _meanings(owner)
+        for declared in fields(estimator):
+            parameter = parameters.setdefault(declared.name, _Parameter(declared.name))
+            _add_new(parameter.options, *_typeable_options(hints[declared.name]))
+            _add_new(parameter.defaults, declared.default)
+            _add_new(parameter.meanings, meanings.get(declared.name, ""))
+    return parameters
+
+
+def _add_new(known: list[Any], *items: Any) -> None:
+    known += [item for item in items if item not in known]
+
+
+def _typeable_options(hint: Any) -> Iterator[Any]:
+    """The members of a union, less those that no word can stand for, like a `RandomState`."""
+    origin = get_origin(hint)
+    if origin in (Union, type(int | None)):
+        for option in get_args(hint):
+            yield from _typeable_options(option)
+    elif origin in (Annotated, Literal) or any(
+        issubclass(own, origin or hint) for own in _TYPEABLE
+    ):
+        yield hint
+
+
+def _literal(word: str) -> Any:
+    try:
+        return ast.literal_eval({"none": "None"}.get(word, word))
+    except (ValueError, SyntaxError, TypeError):
+        return word
+
+
+@cache
+def _meanings(owner: type) -> dict[str, str]:
+    """The attribute docstrings, which Python keeps nowhere but in the source."""
+    meanings = {}
+    (definition,) = ast.parse(inspect.getsource(owner)).body
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                meanings[name] = " ".join(text.split())
+    return meanings

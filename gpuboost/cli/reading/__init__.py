@@ -1,0 +1,1 @@
+"""Turns table files into typed Arrow columns."""
