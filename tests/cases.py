@@ -44,6 +44,12 @@ def estimator(loss="squared_error", **params):
     return kind(**{"n_estimators": 3, "num_leaves": 8, "device": "cpu"} | params)
 
 
+def memoriser(**params):
+    """One tree that gives each value of a small table a leaf, and so predicts its target."""
+    exact = {"n_estimators": 1, "learning_rate": 1, "num_leaves": 300, "min_child_samples": 1}
+    return estimator(**exact | params)
+
+
 def fingerprint(model):
     return model.booster_.fingerprint()
 

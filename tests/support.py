@@ -4,6 +4,7 @@ import re
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
+from types import SimpleNamespace
 from unittest.mock import patch
 
 import numpy as np
@@ -74,9 +75,17 @@ def subsets_of(model):
     ]
 
 
+def used_features_of(model):
+    return model.booster_.forest.used_features
+
+
+def schema_of(model):
+    return model.booster_.schema
+
+
 def levels_of(model, feature):
     """In the order of their numbers."""
-    return model.booster_.schema.levels[feature].values
+    return schema_of(model).levels[feature].values
 
 
 # Datasets
@@ -208,6 +217,31 @@ def recorded_limb_counts():
 
     with patch.object(quantise, "choose_width", recording):
         yield seen
+
+
+# Choices that change a model
+
+
+def bin_sample(rows):
+    """Takes bin edges from so many rows, so that small tables are sampled too."""
+    return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+def subset_rules():
+    """Read on each call, so that they follow `with_constants`."""
+    names = "SUBSET_SIZE SINGLES_ONLY_BINS RANKED_LEVEL_ROWS SUBSET_ROWS SUBSET_SMOOTHING"
+    return SimpleNamespace(**{name.lower(): getattr(layout, name) for name in names.split()})
+
+
+@contextmanager
+def with_constants(**constants):
+    """Changes `layout`'s constants for NumPy and for the kernels."""
+    _forget_kernels()
+    try:
+        with patch.multiple(layout, **constants):
+            yield
+    finally:
+        _forget_kernels()
 
 
 # Kernel sources

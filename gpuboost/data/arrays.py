@@ -7,7 +7,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array
-from gpuboost.data.frames import Frame, object_frame, open_frame
+from gpuboost.data.frames import Frame, cudf_vector, is_cudf, object_frame, open_frame
 from gpuboost.data.sparse import SparseTable, is_sparse_matrix
 from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.layout import Value
@@ -52,7 +52,7 @@ def _check_shape(shape: tuple[int, ...], min_rows: int) -> None:
 
 def as_vector(values: Any, name: str, row_count: int, *, labels: bool = False) -> Array:
     """One value for each row. Only labels may be something other than real numbers."""
-    values = _adopt(values, name)
+    values = _adopt(cudf_vector(values) if is_cudf(values) and values.ndim == 1 else values, name)
     on_host = card_of(values) is None
     if on_host and labels:
         values = _as_labels(values)

@@ -14,6 +14,8 @@ from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
 from gpuboost.data.tables import Rows
 
+_UNITS = ("s", "ms", "us", "ns", "ps", "fs", "as")
+
 
 class Kind(Enum):
     NUMBER = "numbers"
@@ -70,16 +72,16 @@ def as_numbers(values: Array) -> Array:
         return np.array([_number(value) for value in values.tolist()], np.float64)
     if values.dtype.kind not in "mM":
         return values
-    if np.datetime_data(values.dtype)[0] not in ("ms", "us", "ns"):
-        values = values.astype(f"{values.dtype.kind}8[ms]")
+    if np.datetime_data(values.dtype)[0] not in _UNITS:
+        values = values.astype(f"{values.dtype.kind}8[s]")
     unit, multiple = np.datetime_data(values.dtype)
-    seconds = ticks_as_seconds(values.view(np.int64) * multiple, unit)
+    seconds = ticks_as_seconds(values.astype(np.int64) * multiple, unit)
     seconds[np.isnat(values)] = np.nan
     return seconds
 
 
 def ticks_as_seconds(ticks: Array, unit: str) -> Array:
-    per_second = 1000 ** ("s", "ms", "us", "ns").index(unit)
+    per_second = 1000 ** _UNITS.index(unit)
     return ticks // per_second + ticks % per_second / per_second
 
 
@@ -87,7 +89,8 @@ def factorize_array(values: Array) -> tuple[Array, list[Any]]:
     with module_of(values) as xp:
         distinct = xp.unique(values[values == values])
         codes = xp.where(values == values, xp.searchsorted(distinct, values), -1)
-    return codes, to_host(distinct).tolist()
+    # `tolist` would turn nanoseconds into plain integers.
+    return codes, list(distinct) if values.dtype.kind in "mM" else to_host(distinct).tolist()
 
 
 def factorize_objects(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
@@ -118,15 +121,20 @@ def _kind_of(value: Any) -> Kind | None:
     return Kind.NUMBER if isinstance(value, numbers.Real | Decimal | np.bool_) else None
 
 
-def _number(value: Any) -> float:
-    if is_missing(value):
-        return np.nan
+def as_numpy_time(value: Any) -> np.datetime64 | np.timedelta64 | None:
+    """In UTC. A time of day is the duration since midnight. None for anything that is no time."""
+    value = getattr(value, "asm8", value)  # with pandas' nanoseconds
     if isinstance(value, datetime.time):
         value = datetime.datetime.combine(datetime.date.min, value, None) - datetime.datetime.min
     elif isinstance(value, datetime.datetime) and value.tzinfo:
-        value = value.astimezone(datetime.UTC).replace(tzinfo=None)
+        return np.datetime64(value.replace(tzinfo=None)) - np.timedelta64(value.utcoffset())
     if isinstance(value, datetime.timedelta | np.timedelta64):
-        return float(as_numbers(np.array([np.timedelta64(value)]))[0])
-    if isinstance(value, datetime.date | np.datetime64):
-        return float(as_numbers(np.array([np.datetime64(value)]))[0])
-    return float(value)
+        return np.timedelta64(value)
+    return np.datetime64(value) if isinstance(value, datetime.date | np.datetime64) else None
+
+
+def _number(value: Any) -> float:
+    if is_missing(value):
+        return np.nan
+    time = None if isinstance(value, float | int) else as_numpy_time(value)
+    return float(value if time is None else as_numbers(np.array([time]))[0])

@@ -1,14 +1,18 @@
 """Opens data frames: those on the host through narwhals, and those on a GPU in place."""
 
 from collections import Counter
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from gpuboost.backends.memory import adopt_gpu_array, card_of, module_of
+from gpuboost.backends.cuda.runtime import import_cupy
+from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array
 from gpuboost.data.columns import Column, Kind, array_column, as_numbers, ticks_as_seconds
 from gpuboost.data.tables import Rows
@@ -22,14 +26,19 @@ class Frame:
     card: int | None
     open_column: Callable[[int], Column]
 
-    @property
+    def __post_init__(self) -> None:
+        for name, count in Counter(self.names or ()).items():
+            if count > 1:
+                raise ValueError(f"X has more than one column named {name!r}.")
+
+    @cached_property
     def names(self) -> tuple[str, ...] | None:
         return None if self.labels is None else tuple(map(str, self.labels))
 
     def column(self, position: int) -> Column:
         try:
             return self.open_column(position)
-        except ValueError as error:
+        except (ValueError, OverflowError) as error:
             name = position if self.labels is None else self.labels[position]
             raise ValueError(
                 f"Column {name!r} cannot be used: {error}. A column holds numbers, booleans, "
@@ -41,25 +50,16 @@ def open_frame(X: Any) -> Frame | None:
     """None if `X` is no data frame."""
     if isinstance(X, np.ndarray):
         return _array_frame(X) if X.ndim == 2 and X.dtype.kind in "mM" else None
-    labels = list(getattr(X, "column_names", None) or getattr(X, "columns", ()))
-    repeated = [name for name, count in Counter(map(str, labels)).items() if count > 1]
-    if repeated:
-        raise ValueError(f"X has more than one column named {repeated[0]!r}.")
+    arrow = nw.dependencies.get_pyarrow()
+    if arrow and isinstance(X, arrow.RecordBatch):
+        X = arrow.Table.from_batches([X])
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it into a data frame first.")
     if isinstance(frame, nw.DataFrame) and not frame.implementation.is_cudf():
-        return Frame(
-            frame.shape, labels, None, lambda place: _host_column(frame.get_column(labels[place]))
-        )
-    if not labels:
-        return None
-    first = X[labels[0]]
-    card = card_of(first.isna().to_cupy() if hasattr(first, "to_cupy") else first)
-    if card is None:
-        return None
-    shape = len(first), len(labels)
-    return Frame(shape, labels, card, lambda place: _device_column(X[labels[place]]))
+        return Frame(frame.shape, frame.columns, None, lambda place: _host_column(frame[:, place]))
+    labels = [] if isinstance(frame, nw.Series) else list(getattr(X, "columns", ()))
+    return _device_frame(X, labels) if labels else None
 
 
 def object_frame(X: Any) -> Frame | None:
@@ -70,48 +70,8 @@ def object_frame(X: Any) -> Frame | None:
 
 
 def _array_frame(X: np.ndarray) -> Frame:
+    X = np.asarray(np.ma.filled(X, X.dtype.type("NaT")) if X.dtype.kind in "mM" else X)
     return Frame((len(X), X.shape[1]), None, None, lambda place: array_column(X[:, place]))
-
-
-def _host_column(series: nw.Series) -> Column:
-    native, is_pandas = series.to_native(), series.implementation.is_pandas_like()
-    if is_pandas and isinstance(native.dtype, np.dtype):
-        return array_column(native.to_numpy())
-    if is_pandas and hasattr(native.dtype, "pyarrow_dtype"):
-        return _host_column(nw.from_native(_chunked(series.to_arrow()), series_only=True))
-
-    def read(rows: Rows) -> np.ndarray:
-        part = series[rows]
-        if series.dtype in (nw.Decimal, nw.Boolean):
-            part = part.cast(nw.Float64)
-        return np.asarray(as_numbers(part.to_numpy()))
-
-    def factorize() -> tuple[np.ndarray, list[Any]]:
-        if is_pandas:
-            codes, values = native.factorize()
-            return codes, values.tolist()
-        return _factorize_series(series)
-
-    kind = _kind_of(series.dtype)
-    if kind is None and str(native.dtype if is_pandas else "").startswith("Sparse["):
-        if native.dtype.kind not in "biuf":
-            return array_column(native.to_numpy())
-        cells = native.array
-        return Column(kind=Kind.NUMBER, read=lambda r: np.asarray(cells[r]), factorize=factorize)
-    if kind is None and is_pandas and hasattr(native.dtype, "freq"):  # periods
-        return array_column(native.dt.to_timestamp().to_numpy())
-    if kind is None:
-        if series.dtype.is_nested():
-            raise ValueError(f"its type is {series.dtype}")
-        return array_column(np.fromiter(series.to_list(), object, len(series)))
-    dtype = np.dtype(np.float32 if series.dtype == nw.Float32 else np.float64)
-    return Column(kind=kind, read=read, factorize=factorize, dtype=dtype)
-
-
-def _chunked(array: Any) -> Any:
-    import pyarrow
-
-    return pyarrow.chunked_array(array if hasattr(array, "chunks") else [array])
 
 
 def _kind_of(dtype: nw.dtypes.DType) -> Kind | None:
@@ -124,40 +84,151 @@ def _kind_of(dtype: nw.dtypes.DType) -> Kind | None:
     return Kind.DURATION if dtype == nw.Duration else None
 
 
-def _factorize_series(series: nw.Series) -> tuple[np.ndarray, list[Any]]:
+def _float_for(dtype: nw.dtypes.DType) -> np.dtype:
+    fits = dtype in (nw.Float32, nw.Boolean, nw.Int8, nw.UInt8, nw.Int16, nw.UInt16)
+    return np.dtype(np.float32 if fits else np.float64)
+
+
+# On the host
+
+
+def _host_column(series: nw.Series) -> Column:
+    if series.implementation.is_pandas_like() and (column := _pandas_column(series.to_native())):
+        return column
+    series = series.alias("cells")  # Polars takes some names for patterns
+    dtype = series.dtype
+    kind = _kind_of(dtype)
+    if kind is None:
+        if dtype.is_nested():
+            raise ValueError(f"its type is {dtype}")
+        return array_column(np.fromiter(series.to_list(), object, len(series)))
+
+    def read(rows: Rows) -> np.ndarray:
+        if isinstance(rows, slice) or len(rows) == 0:
+            part = series[rows]
+        else:  # Arrow joins all the chunks that it is to pick from
+            part = series[int(rows[0]) : int(rows[-1]) + 1][rows - rows[0]]
+        if dtype == nw.Decimal:
+            part = part.cast(nw.String)  # a direct cast misses the nearest float
+        if dtype in (nw.Decimal, nw.Boolean, nw.Int128, nw.UInt128):
+            part = part.cast(nw.Float64)
+        return np.asarray(as_numbers(part.to_numpy()))
+
+    return Column(
+        kind=kind, read=read, factorize=lambda: _factorize(series), dtype=_float_for(dtype)
+    )
+
+
+def _pandas_column(series: Any) -> Column | None:
+    """For the dtypes that narwhals does not know, or would only slow down."""
+    dtype, cells = series.dtype, series.array
+    if isinstance(dtype, np.dtype):
+        return array_column(series.to_numpy())
+    if hasattr(dtype, "pyarrow_dtype"):
+        return _host_column(nw.from_native(cells.__arrow_array__(), series_only=True))
+    if hasattr(dtype, "freq"):  # periods
+        return array_column(cells.to_timestamp().to_numpy())
+    if not hasattr(dtype, "fill_value"):
+        return None
+    if dtype.kind not in "biuf":  # and it is sparse
+        return array_column(series.to_numpy())
+    return Column(
+        kind=Kind.NUMBER,
+        read=lambda rows: as_numbers(np.asarray(cells[rows])),
+        factorize=lambda: array_column(np.asarray(cells)).factorize(),
+    )
+
+
+def _factorize(series: nw.Series) -> tuple[np.ndarray, list[Any]]:
+    native = series.to_native()
+    if series.null_count() == len(series):
+        return np.full(len(series), -1), []
+    if series.implementation.is_pandas_like():
+        codes, values = native.factorize()
+        return codes, values.tolist()
     if series.implementation.is_pyarrow():
-        chunks = series.to_native()
-        if series.dtype == nw.Categorical:
-            chunks = chunks.cast(chunks.type.value_type)
-        encoded = chunks.dictionary_encode().combine_chunks()
+        plain = _decoded(native) if series.dtype == nw.Categorical else native
+        encoded = plain.dictionary_encode().combine_chunks()
         return encoded.indices.fill_null(-1).to_numpy(), encoded.dictionary.to_pylist()
-    if series.dtype in (nw.Categorical, nw.Enum):
-        series = series.cast(nw.String)
-    values = series.drop_nulls().unique().to_list()
-    if not values:
-        return np.full(len(series), -1), values
-    codes = series.replace_strict(values, list(range(len(values))), return_dtype=nw.Int32)
-    return codes.fill_null(-1).to_numpy(), values
+    values = native.drop_nulls().unique()
+    codes = native.replace_strict(values, np.arange(len(values), dtype=np.int32), default=-1)
+    return codes.to_numpy(), values.to_list()
 
 
-def _device_column(series: Any) -> Column:
-    """From a DLPack producer, or from cuDF, whose nulls and text DLPack cannot carry."""
-    if not hasattr(series, "to_cupy"):
-        return array_column(adopt_gpu_array(series))
+def _decoded(chunks: Any) -> Any:
+    """Arrow's dictionaries may differ by chunk, and hold nulls, repeats and unused levels."""
+    arrow, kind = nw.dependencies.get_pyarrow(), chunks.type.value_type
+    # It cannot pick from the views in which Polars hands over its text.
+    kind = arrow.large_string() if str(kind) == "string_view" else kind
+    return chunks.cast(arrow.dictionary(chunks.type.index_type, kind)).cast(kind)
 
-    def factorize() -> tuple[Array, list[Any]]:
-        codes, values = series.factorize()
-        return codes, values.to_arrow().to_pylist()
 
-    kind = _kind_of(nw.from_native(series, series_only=True).dtype)
+# On a GPU
+
+
+def is_cudf(data: Any) -> bool:
+    return hasattr(type(data), "to_cupy")
+
+
+def cudf_vector(series: Any) -> Array:
+    """Targets or weights. Numbers stay on the GPU, which can hold no other labels."""
+    if _kind_of(nw.from_native(series, series_only=True).dtype) != Kind.NUMBER:
+        return series.to_numpy()
+    return _cudf_column(series).read(slice(None))
+
+
+def _device_frame(X: Any, labels: list[Any]) -> Frame | None:
+    """From cuDF, or from anything with `columns` whose items are DLPack producers."""
+    if is_cudf(X):
+        card = card_of(X[labels[0]].isna().to_cupy())
+        return Frame(X.shape, labels, card, lambda place: _cudf_column(X[labels[place]]))
+    card = card_of(X[labels[0]])
+    if card is None:
+        return None
+    shape = adopt_gpu_array(X[labels[0]]).size, len(labels)
+
+    def open_column(place: int) -> Column:
+        producer = X[labels[place]]
+        if card_of(producer) != card:
+            raise ValueError(f"it is not on cuda:{card} with the first column")
+        values = adopt_gpu_array(producer)
+        if values.shape != shape[:1]:
+            raise ValueError(f"its shape is {values.shape}, and X has {shape[0]} rows")
+        return array_column(values)
+
+    return Frame(shape, labels, card, open_column)
+
+
+def _cudf_column(series: Any) -> Column:
+    """DLPack carries neither nulls nor text."""
+    dtype = nw.from_native(series, series_only=True).dtype
+    kind = _kind_of(dtype)
     if kind is None:
         raise ValueError(f"its type is {series.dtype}")
-    if kind == Kind.CATEGORY:
-        return Column(kind=kind, read=NotImplemented, factorize=factorize)
-    if kind == Kind.NUMBER:
-        as_float = series if series.dtype.kind == "f" else series.astype("float64")
-        return replace(array_column(as_float.to_cupy(na_value=np.nan)), factorize=factorize)
-    ticks, missing = series.astype("int64").to_cupy(na_value=0), series.isna().to_cupy()
-    with module_of(ticks) as xp:
-        seconds = xp.where(missing, np.nan, ticks_as_seconds(ticks, series.dt.unit))
-    return replace(array_column(seconds), kind=kind, factorize=factorize)
+    if kind == Kind.NUMBER and isinstance(series.dtype, np.dtype) and not series.has_nulls:
+        with _cudfs_turn():
+            return array_column(series.to_cupy(copy=False))
+
+    def read(rows: Rows) -> Array:
+        with _cudfs_turn() as xp:
+            part = series.iloc[rows]
+            if not isinstance(dtype, nw.Datetime | nw.Duration):
+                return part.astype(_float_for(dtype)).to_cupy(na_value=np.nan)
+            ticks, missing = part.astype(np.int64).to_cupy(na_value=0), part.isna().to_cupy()
+        return xp.where(missing, np.nan, ticks_as_seconds(ticks, dtype.time_unit))
+
+    def factorize() -> tuple[Array, list[Any]]:
+        with _cudfs_turn():
+            codes, values = series.factorize()
+            return codes, values.to_arrow().to_pylist()
+
+    return Column(kind=kind, read=read, factorize=factorize, dtype=_float_for(dtype))
+
+
+@contextmanager
+def _cudfs_turn() -> Iterator[ModuleType]:
+    """cuDF works on the default stream, and hands over arrays that it may still be computing."""
+    cupy = import_cupy()
+    cupy.cuda.get_current_stream().synchronize()
+    yield cupy
+    cupy.cuda.Stream.null.synchronize()

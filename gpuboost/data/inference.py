@@ -51,7 +51,7 @@ def learn_schema(
             readers.append((column.read, column.dtype))
             continue
         codes, values = column.factorize()
-        in_use = _in_use(data, codes, values, rows)
+        in_use = [own for own in _in_use(data, codes, values, rows) if not is_missing(own)]
         require_within(len(in_use), MAX_LEVELS, schema.label(feature), "levels")
         levels[feature] = Levels.of(in_use)
         _check_levels(schema, feature, coded=column.kind == Kind.NUMBER)
@@ -61,12 +61,12 @@ def learn_schema(
 
 def _named_features(data: Frame | BaseTable, chosen: Iterable[Any] | None) -> list[int]:
     labels = list(data.labels or ()) if isinstance(data, Frame) else []
-    places = {label: place for place, label in enumerate(labels)}
+    places = {name: place for place, label in enumerate(labels) for name in (str(label), label)}
     features = set()
     for item in () if chosen is None else chosen:
         is_position = isinstance(item, numbers.Integral) and 0 <= int(item) < data.shape[1]
-        if isinstance(item, bool | np.bool_):
-            raise ValueError("categorical_features takes names or positions, not a mask.")
+        if isinstance(item, bool | np.bool_) or type(item).__hash__ is None:
+            raise ValueError(f"categorical_features takes names or positions, but has {item!r}.")
         if item in places and is_position and places[item] != item:
             raise ValueError(
                 f"categorical_features has {item}, which is the name of one column and the "

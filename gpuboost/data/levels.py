@@ -1,6 +1,7 @@
 """The levels of a categorical column. They are matched by value: 7, 7.0 and never "7"."""
 
 import numbers
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
@@ -11,10 +12,11 @@ import numpy as np
 
 from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
-from gpuboost.data.columns import is_missing
+from gpuboost.data.columns import as_numpy_time, is_missing
 from gpuboost.data.tables import Recoder
 
 Level: TypeAlias = str | int | float
+_TIME_LEVEL = re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?|(-?\d+ days?, )?\d+:\d\d:[\d.]+")
 
 
 def as_level(value: Any) -> Level | None:
@@ -23,6 +25,12 @@ def as_level(value: Any) -> Level | None:
         return value
     if is_missing(value):
         return None
+    # Libraries spell times differently, and Polars hands over no more than microseconds.
+    time = None if isinstance(value, float) else as_numpy_time(value)
+    if isinstance(time, np.datetime64):
+        return str(np.datetime_as_string(time.astype("M8[us]"), "auto"))
+    if time is not None:
+        return str(time.astype("m8[us]").item())
     if isinstance(value, numbers.Real | Decimal | np.bool_):
         return int(value) if float(value).is_integer() else float(value)  # type: ignore[arg-type]
     return str.__str__(value) if isinstance(value, str) else str(value)
@@ -45,9 +53,20 @@ class Levels:
     def __len__(self) -> int:
         return len(self.values)
 
+    def could_hold(self, value: Any) -> bool:
+        """Whether the value is of a sort that some level is, and so at worst an unseen one."""
+        if not isinstance(as_level(value), str):
+            return self.has_numbers
+        return self.has_text if as_numpy_time(value) is None else self.has_times
+
     @cached_property
     def has_text(self) -> bool:
         return any(isinstance(level, str) for level in self.values)
+
+    @cached_property
+    def has_times(self) -> bool:
+        """Whether some text is what `as_level` makes of a date or a duration."""
+        return any(isinstance(own, str) and _TIME_LEVEL.fullmatch(own) for own in self.values)
 
     @cached_property
     def has_numbers(self) -> bool:

@@ -10,7 +10,7 @@ from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
 from gpuboost.data.columns import Column, Kind, is_missing
 from gpuboost.data.frames import Frame
-from gpuboost.data.levels import Levels, as_level
+from gpuboost.data.levels import Levels
 from gpuboost.data.tables import BaseTable, ColumnTable, RecodedTable, Rows
 
 Reader = tuple[Callable[[Rows], Array], np.dtype]
@@ -82,11 +82,7 @@ class Schema:
         if levels is None:
             fits, levels = not present, Levels(())  # a column of nulls has whatever type
         else:
-            is_text = {isinstance(as_level(value), str) for value in present}
-            fits = not present or not levels.values
-            fits |= (levels.has_text and True in is_text) or (
-                levels.has_numbers and False in is_text
-            )
+            fits = not present or not levels.values or any(map(levels.could_hold, present))
         if not fits:
             odd = next((value for value in present if isinstance(value, str)), present[0])
             raise ValueError(
