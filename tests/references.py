@@ -1,22 +1,26 @@
 """Plain, slow versions of what the engine does, which share no code with it."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from tests.support import initial_scores_of, is_leaf, trees_of
+from tests.support import initial_scores_of, is_leaf, subset_rules, subsets_of, trees_of
 
 
-def rows_by_node(tree, X):
-    """The rows of `X` that reach each node."""
+def rows_by_node(tree, X, subsets=None):
+    """The rows of `X` that reach each node. A categorical column holds its levels' numbers."""
     reached = {0: np.arange(len(X))}
     for index, node in enumerate(tree):
         if not is_leaf(node):
             rows = reached[index]
             values = X[rows, node["feature"]]
-            left = np.where(np.isnan(values), node["missing_left"], values <= node["threshold"])
+            if node["has_subset"]:
+                left = np.isin(values, list(subsets[index]))
+            else:
+                left = values <= node["threshold"]
+            left = np.where(np.isnan(values), node["missing_left"], left)
             reached[node["left"]], reached[node["left"] + 1] = rows[left], rows[~left]
     return [reached[index] for index in range(len(tree))]
 
@@ -30,11 +34,13 @@ def depth_of(tree, index=0):
 def staged_scores(model, X):
     """The scores, as (rows, outputs), before each round and after the last."""
     stages = [np.tile(initial_scores_of(model), (len(X), 1))]
-    for position, tree in enumerate(trees_of(model)):
+    for position, (tree, subsets) in enumerate(
+        zip(trees_of(model), subsets_of(model), strict=True)
+    ):
         output = position % stages[0].shape[1]
         if output == 0:
             stages.append(stages[-1].copy())
-        for node, rows in zip(tree, rows_by_node(tree, X), strict=True):
+        for node, rows in zip(tree, rows_by_node(tree, X, subsets), strict=True):
             if is_leaf(node):
                 stages[-1][rows, output] += node["value"]
     return stages
@@ -87,6 +93,8 @@ class BruteForce:
     reg_alpha: float = 0.0
     reg_lambda: float = 0.0
     max_delta_step: float = math.inf
+    level_counts: dict = field(default_factory=dict)
+    """Of the categorical features, which hold their levels' numbers."""
 
     def grow(self):
         nodes = [self._node(np.arange(len(self.X)), 0)]
@@ -106,31 +114,54 @@ class BruteForce:
         best = max(splits, key=lambda split: split.gain, default=None)
         return Node(rows, depth, self._solve(rows)[0], best)
 
-    def _solve(self, rows):
+    def _solve(self, rows, smoothing=0.0):
         """The step that minimises the penalised quadratic loss, and twice what it saves."""
         gradient = self.gradients[rows].sum()
-        curvature = self.hessians[rows].sum() + self.reg_lambda
+        curvature = self.hessians[rows].sum() + self.reg_lambda + smoothing
         size = min(max(abs(gradient) - self.reg_alpha, 0) / curvature, self.max_delta_step)
         step = -math.copysign(size, gradient)
         return step, -2 * (gradient * step + curvature * step**2 / 2 + self.reg_alpha * size)
 
     def _splits(self, rows):
+        """In the order that breaks ties."""
         unsplit = self._solve(rows)[1]
         for feature, values in enumerate(self.X[rows].T):
             missing = np.isnan(values)
-            for threshold in np.unique(values[~missing]):
-                for missing_left in (False, True) if missing.any() else (None,):
-                    goes_left = (values <= threshold) | (missing & bool(missing_left))
-                    left, right = rows[goes_left], rows[~goes_left]
-                    if not (self._may_be_leaf(left) and self._may_be_leaf(right)):
-                        continue
-                    gain = self._solve(left)[1] + self._solve(right)[1] - unsplit
-                    side = len(left) >= len(right) if missing_left is None else missing_left
-                    if gain > self.min_split_gain + 1e-12 * unsplit:
-                        yield Split(gain, feature, side, left, right)
+            questions = self._subsets if feature in self.level_counts else self._thresholds
+            for goes_left, least_rows, smoothing in questions(feature, rows):
+                left, right = rows[goes_left], rows[~goes_left]
+                if not all(self._may_be_leaf(side, least_rows) for side in (left, right)):
+                    continue
+                gain = self._solve(left, smoothing)[1] + self._solve(right, smoothing)[1] - unsplit
+                side = goes_left[missing][0] if missing.any() else len(left) >= len(right)
+                if gain > self.min_split_gain + 1e-12 * unsplit:
+                    yield Split(gain, feature, side, left, right)
 
-    def _may_be_leaf(self, rows):
+    def _thresholds(self, feature, rows):
+        values = self.X[rows, feature]
+        missing = np.isnan(values)
+        for threshold in np.unique(values[~missing]):
+            for missing_left in (False, True) if missing.any() else (False,):
+                yield (values <= threshold) | (missing & missing_left), 0, 0.0
+
+    def _subsets(self, feature, rows):
+        """Missing is the level before all others."""
+        rules, values = subset_rules(), np.nan_to_num(self.X[rows, feature], nan=-1)
+        ratios = {}
+        for level in np.unique(values):
+            yield values == level, 0, 0.0
+            own = rows[values == level]
+            if len(own) >= rules.ranked_level_rows:
+                curvature = self.hessians[own].sum() + rules.subset_smoothing
+                ratios[level] = self.gradients[own].sum() / curvature
+        if self.level_counts[feature] + 1 > rules.singles_only_bins:
+            ranked = sorted(ratios, key=ratios.get)
+            for end in (ranked, ranked[::-1]):
+                for size in range(1, min(math.ceil(len(ranked) / 2), rules.subset_size) + 1):
+                    yield np.isin(values, end[:size]), rules.subset_rows, rules.subset_smoothing
+
+    def _may_be_leaf(self, rows, least_rows):
         return (
-            len(rows) >= self.min_child_samples
+            len(rows) >= max(self.min_child_samples, least_rows)
             and self.hessians[rows].sum() >= self.min_child_weight
         )
