@@ -66,12 +66,11 @@ def _possible_estimators(task: str | None, parameters: dict[str, Any]) -> dict[s
 
 
 def _report_features(table: TrainingTable) -> None:
-    features, frame = table.features, open_frame(table.features)
-    assert frame is not None
+    features = table.features
     report("table", f"{counted(len(features), 'row')}, {counted(features.num_columns, 'feature')}")
     names_by_type = defaultdict(list)
     for position, name in enumerate(features.column_names):
-        cells, kind = features.column(position), frame.column(position).kind
+        cells = features.column(position)
         if cells.null_count == len(cells):
             names_by_type["empty"].append(name)
         elif name in table.categorical or cells.type == pa.string():
@@ -80,9 +79,16 @@ def _report_features(table: TrainingTable) -> None:
         elif cells.type == pa.bool_():
             names_by_type["booleans"].append(name)
         else:
-            names_by_type[kind.value if kind else "mixed"].append(name)
+            names_by_type[_kind_name(name, cells)].append(name)
     for type_name, names in names_by_type.items():
         report(f"  {type_name}", ", ".join(names))
+
+
+def _kind_name(name: str, cells: pa.ChunkedArray) -> str:
+    """What the estimator will take the column for."""
+    frame = open_frame(pa.table({name: cells}))
+    kind = frame.column(0).kind if frame else None
+    return kind.value if kind else "mixed"
 
 
 def _report_holdout(

@@ -165,9 +165,11 @@ def _with_target(source: Source, batch: Batch, target: int, *, drop: bool) -> Ba
 
 def _weights(source: Source, batch: Batch, position: int) -> np.ndarray:
     cells = batch.columns[position]
-    if pa.types.is_temporal(cells.type) or pa.types.is_nested(cells.type):
-        raise ValueError(f"The weights in {source.names[position]!r} are no numbers.")
-    weights: np.ndarray = cells.cast(pa.float64(), safe=False).to_numpy()
+    try:
+        weights: np.ndarray = cells.cast(pa.float64(), safe=False).to_numpy()
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
+        name = source.names[position]
+        raise ValueError(f"The weights in {name!r} must be numbers, not {cells.type}.") from error
     is_wrong = ~(np.isfinite(weights) & (weights >= 0))
     if is_wrong.any():
         raise ValueError(
