@@ -1,6 +1,7 @@
 """Every use that tests make of gpuboost's internals, so that a refactoring has one file to mend."""
 
 import re
+import sys
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from functools import partial
@@ -9,9 +10,10 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost import layout
+from gpuboost import layout, limits
 from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
+from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cuda import (
     binning,
     budget,
@@ -25,11 +27,16 @@ from gpuboost.backends.cuda import (
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.protocol import Tuning
 from gpuboost.data import bundles, cuts
+from gpuboost.data.tables import MatrixTable
+from gpuboost.edges import Edges
 from tests.emulator import emulate
 
+LIMITS = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
 FLUSH_ROWS = layout.FLUSH_ROWS
 LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
+GRID_ROWS = cpu_binning._GRID_STEPS
+"""From so many rows on, NumPy finds bins by a lookup grid."""
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
 # The sizes at which a kernel takes another warp, block, chunk or path.
 ROW_LIMITS = {
@@ -94,6 +101,13 @@ def levels_of(model, feature):
 def edges_of(dataset, feature):
     (place,) = np.flatnonzero(dataset.binned.features == feature)
     return dataset.binned.edges.of(place)
+
+
+def bins_between(edges, values):
+    """The bins that the NumPy backend gives one feature's values."""
+    backend, table = selection.CpuBackend(), MatrixTable.of(values[:, None])
+    with backend.session():
+        return backend.bin_features(table, Edges(edges, np.array([len(edges)])), 1).ravel()
 
 
 def byte_columns_of(dataset):
@@ -225,6 +239,15 @@ def recorded_limb_counts():
 def bin_sample(rows):
     """Takes bin edges from so many rows, so that small tables are sampled too."""
     return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+def with_limit(name, value):
+    """Lowers a limit in every module that has imported it."""
+    stack = ExitStack()
+    for module in [own for key, own in sys.modules.items() if key.startswith("gpuboost.")]:
+        if hasattr(module, name):
+            stack.enter_context(patch.object(module, name, value))
+    return stack
 
 
 def subset_rules():

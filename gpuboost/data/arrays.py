@@ -1,11 +1,12 @@
 """Takes in data without copying it, and refuses what cannot be a table or a column."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_array, column_or_1d
 
-from gpuboost.backends.memory import adopt_gpu_array, card_of
+from gpuboost.backends.memory import adopt_gpu_array, card_of, module_of
 from gpuboost.backends.protocol import Array
 from gpuboost.data.frames import Frame, cudf_vector, is_cudf, object_frame, open_frame
 from gpuboost.data.sparse import SparseTable, is_sparse_matrix
@@ -16,14 +17,50 @@ from gpuboost.limits import MAX_FEATURES, MAX_ROWS, require_within
 
 def open_data(X: Any, *, min_rows: int, has_categories: bool) -> Frame | BaseTable:
     data = open_frame(X) or (object_frame(X) if has_categories else None)
+    if data is None and is_sparse_matrix(X):
+        _check_shape(X.shape, min_rows)  # before it costs memory
+        return _as_sparse_table(X)
     if data is None:
-        # A sparse matrix's shape is checked before it costs memory.
-        matrix = X if is_sparse_matrix(X) else _as_matrix(X)
+        matrix = _as_matrix(X)
         _check_shape(matrix.shape, min_rows)
         _require_readable(matrix, "X")
-        return SparseTable.of(X) if is_sparse_matrix(X) else MatrixTable.of(matrix)
+        return MatrixTable.of(matrix)
     _check_shape(data.shape, min_rows)
     return data
+
+
+def _as_sparse_table(X: Any) -> SparseTable:
+    with module_of(getattr(X, "data", None)):
+        if not _has_sound_indices(X):
+            raise ValueError(f"X, a {type(X).__name__}, has indices out of range or out of order.")
+    table = SparseTable.of(X)
+    if table.dtype.type is np.longdouble:
+        return replace(table, values=table.values.astype(np.float64), dtype=np.dtype(np.float64))
+    _require_readable(table.values, "X")
+    return table
+
+
+def _has_sound_indices(X: Any) -> bool:
+    """SciPy's conversions trust them, and CuPy's indexing would wrap around in silence."""
+
+    def are_below(indices: Array, bound: int) -> bool:
+        in_range = len(indices) == 0 or 0 <= int(indices.min()) <= int(indices.max()) < bound
+        return in_range and len(indices) == len(X.data)
+
+    if X.format == "coo":
+        return are_below(X.row, X.shape[0]) and are_below(X.col, X.shape[1])
+    if not hasattr(X, "indptr"):
+        return True
+    blocks = np.floor_divide(X.shape, getattr(X, "blocksize", 1)).tolist()
+    major, minor = blocks[::-1] if X.format == "csc" else blocks
+    starts = X.indptr
+    return (
+        len(starts) == major + 1
+        and int(starts[0]) == 0
+        and int(starts[-1]) <= len(X.indices)
+        and bool((starts[1:] >= starts[:-1]).all())
+        and are_below(X.indices, minor)
+    )
 
 
 def _as_matrix(X: Any) -> Array:

@@ -43,10 +43,6 @@ class SparseTable(BaseTable):
     def of(cls, matrix: Any) -> "SparseTable":
         card = card_of(getattr(matrix, "data", None))
         with module_on(card) as xp:
-            if card is None and hasattr(matrix, "check_format"):
-                # SciPy's conversions trust the indices. The view keeps the check off the original.
-                arrays = matrix.data, matrix.indices, matrix.indptr
-                type(matrix)(arrays, shape=matrix.shape).check_format(full_check=True)
             compressed = matrix.tocsr()
             if not compressed.has_canonical_format:
                 compressed = compressed.copy()
