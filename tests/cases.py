@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor
 from tests.support import tuned
 
 LOSSES = ("squared_error", "logistic", "softmax")
@@ -93,6 +93,10 @@ class Case:
                 return matrix
         store, view = LAYOUTS[self.layout]
         return view(xp.asarray(np.ascontiguousarray(store(self.X))))
+
+    def dataset(self, device):
+        fixed = {name: own for name, own in self.params.items() if hasattr(Dataset, name)}
+        return Dataset(self.matrix(np), self.y, self.weights, device=device, **fixed)
 
     def fit(self, device, xp=np):
         weights = None if self.weights is None else xp.asarray(self.weights)

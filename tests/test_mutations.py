@@ -3,22 +3,26 @@
 import numpy as np
 import pytest
 
+from gpuboost import Dataset
 from tests.cases import GOSS, Case, assert_parity, table
 from tests.emulator import EmulatorError
-from tests.support import edited_kernels, emulated
+from tests.support import bin_sample, edited_kernels, emulated
 
 PLAIN_ADD = "([](auto* sum, auto term) { auto old = *sum; *sum += term; return old; })("
+PLAIN_SWAP = "([](u64* at, u64 a, u64 b) { u64 old = *at; if (old == a) *at = b; return old; })("
 
 
-def mutated(file, function, old, new):
-    """Replaces the first `old` from the definition of `function` on."""
+def mutated(file, function, old, new, skip=0):
+    """Replaces the first `old` from the definition of `function` on, after `skip` others."""
 
     def edit(name, text):
         if name != file:
             return text
-        start = text.find(old, text.index(f"{function}("))
-        if start < 0:
-            pytest.fail(f"{function} in {file} no longer has {old!r}")
+        start = text.index(f"{function}(")
+        for _ in range(skip + 1):
+            start = text.find(old, start + 1)
+            if start < 0:
+                pytest.fail(f"{function} in {file} no longer has {old!r}")
         return text[:start] + new + text[start + len(old) :]
 
     return edited_kernels(edit)
@@ -96,6 +100,64 @@ def test_a_read_one_element_past_an_array(file, function, old, new):
         mutated(file, function, old, new),
     ):
         exercise_every_kernel()
+
+
+def exercise_find_distinct():
+    """In two blocks for each feature, and with more features than the grid has layers."""
+    X = np.random.default_rng(0).integers(9, size=(9000, 65), dtype=np.uint8)
+    with bin_sample(100):
+        Dataset(X[:300], X[:300, 0], device="cuda")
+        Dataset(X[:, :1], X[:, 0], device="cuda")
+
+
+def exercise_subsets_and_entries():
+    rng = np.random.default_rng(0)
+    X = np.c_[rng.integers(40, size=1500), np.arange(1500) % 300]
+    y = (rng.normal(size=40)[X[:, 0]] + rng.normal(size=300)[X[:, 1]]) > 0
+    params = {"categorical_features": [0, 1], "n_estimators": 1, "num_leaves": 4}
+    assert_parity(Case(X, y, 1.0 + np.arange(1500) % 3, "logistic", params))
+
+
+def test_the_kernels_for_tables_pass_as_they_are():
+    with emulated(check=True) as machine:
+        exercise_find_distinct()
+        exercise_subsets_and_entries()
+    assert {"find_distinct", "find_subsets", "add_entries"} <= machine.counters.launches.keys()
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new"),
+    [
+        ("overfills", "atomicCAS(", PLAIN_SWAP),
+        ("overfills", "atomicAdd(", PLAIN_ADD),
+        ("find_distinct", "atomicOr(size, 0)", "*size"),
+        ("find_distinct", "= 0;\n    __syncthreads();", "= 0;"),
+        ("find_distinct", "}\n    __syncthreads();", "}"),
+    ],
+)
+def test_a_race_in_the_sets_of_distinct_values(function, old, new):
+    with (
+        pytest.raises(EmulatorError, match=r"(race|unwritten).*binning\.cu"),
+        emulated(check=True),
+        mutated("binning.cu", function, old, new),
+    ):
+        exercise_find_distinct()
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "old", "new", "skip"),
+    [
+        *[("entries.cu", "add_entries", "add_atomically(", PLAIN_ADD, skip) for skip in range(3)],
+        ("subsets.cu", "find_subsets", "__syncwarp();", "", 0),
+    ],
+)
+def test_a_race_among_entries_or_levels(file, function, old, new, skip):
+    with (
+        pytest.raises(EmulatorError, match=r"race.*(entries\.cu|search\.cuh)"),
+        emulated(check=True),
+        mutated(file, function, old, new, skip),
+    ):
+        exercise_subsets_and_entries()
 
 
 def test_another_rounding_in_the_last_bit_breaks_parity():

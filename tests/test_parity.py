@@ -15,10 +15,17 @@ from tests.cases import (
     random_case,
     table,
 )
-from tests.support import MIN_GPU_WALKS, emulated, recorded_limb_counts, trees_of, tuned
+from tests.support import (
+    MIN_GPU_WALKS,
+    emulated,
+    paths_taken,
+    recorded_limb_counts,
+    trees_of,
+    tuned,
+)
 
 SEEDS = range(80)
-CHECKED_SEEDS = range(100, 124)
+CHECKED_SEEDS = (*range(100, 124), 193, 233)  # the last two split on more than 255 levels
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -49,6 +56,17 @@ def test_the_random_cases_cover_every_option(seeds):
         lambda case: case.on_device,
     ):
         assert {bool(has_option(case)) for case in cases} == {False, True}
+
+
+@pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])
+def test_the_random_cases_split_on_every_kind_of_storage(emulator, seeds):
+    lacking = {"subsets", "many levels", "bundles", "spills", "entries"}
+    for case in map(random_case, seeds):
+        with tuned(**case.tuning):
+            lacking -= paths_taken(case.dataset("cuda"), case.fit("cpu"))
+        if not lacking:
+            break
+    assert not lacking
 
 
 @pytest.mark.parametrize("seed", SEEDS[:30])
