@@ -102,7 +102,7 @@ def test_cudf_is_waited_for_on_the_callers_own_stream(cudf):
     import cupy
 
     host, y = nullable_table()
-    model = estimator(num_leaves=30).fit(host, y)
+    model = estimator(num_leaves=30, categorical_features=["code"]).fit(host, y)
     with cupy.cuda.Stream(non_blocking=True):
         assert_same_bits(model.predict(cudf.from_pandas(host)).get(), model.predict(host))
 

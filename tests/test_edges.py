@@ -48,6 +48,26 @@ def test_close_and_extreme_values_are_told_apart(device, form, values):
     assert memoriser(device=device).fit(X, y).predict(X) == pytest.approx(y, abs=1e-2)
 
 
+@pytest.mark.parametrize("form", [*FORMS, "nullable", "cupy"])
+@pytest.mark.parametrize("base", [np.int64(2**53), np.int64(-(2**62)), np.uint64(2**63)], ids=str)
+def test_integers_that_float64_would_merge_are_refused_unless_enough_remain(emulator, form, base):
+    import cupy
+
+    others = {"nullable": lambda X: pd.DataFrame(X).convert_dtypes(), "cupy": cupy.asarray}
+    steps = np.arange(1200, dtype=base.dtype)
+
+    def fit(offsets, weights=None, **params):
+        X = (FORMS | others)[form](np.c_[steps, base + offsets])
+        estimator(device="cuda", n_estimators=1, **params).fit(X, steps, weights)
+
+    with pytest.raises(ValueError, match=f"Column '?1'? holds {base} and {base + 1}, which are"):
+        fit(steps % 2)
+    fit(steps % 2, categorical_features=[1])
+    fit(steps % 2, weights=steps % 2)
+    fit(steps % 2 * 2048)
+    fit(steps // 2 * 2048 + steps % 2)
+
+
 def test_unseen_finite_values_stay_apart_from_the_infinities(device):
     model = memoriser(device=device).fit([[-np.inf], [1], [np.inf]], [0, 4, 8])
     assert model.predict([[-LARGEST], [LARGEST]]) == pytest.approx([4, 4])

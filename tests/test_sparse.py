@@ -49,7 +49,7 @@ def test_every_format(device, form, family):
 @pytest.mark.parametrize("dtype", [*(own for own in DTYPES if own != "float16"), "longdouble"])
 def test_every_dtype(device, dtype):
     X, y = scarce_table()
-    X = X.astype(np.int64).astype(dtype)
+    X = (np.abs(X) if dtype.startswith("u") else X).astype(dtype)
     assert_equals_dense(scipy.sparse.csr_array(X), X, y, device)
 
 

@@ -2,21 +2,27 @@
 
 import numbers
 from collections.abc import Iterable, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.memory import module_on, to_host
+from gpuboost.backends.memory import module_of, module_on, to_host
 from gpuboost.backends.protocol import Array
 from gpuboost.data.columns import Column, Kind, is_missing
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import Levels
 from gpuboost.data.schema import Reader, Schema, column_table, level_reader, quote_all
-from gpuboost.data.tables import BaseTable
+from gpuboost.data.sparse import sparse_source
+from gpuboost.data.tables import BaseTable, Rows
+from gpuboost.layout import BYTE_VALUES
 from gpuboost.limits import MAX_LEVELS, require_within
+from gpuboost.randomness import sample_rows
 from gpuboost.workers import slices
 
 _PART_CELLS = 2**22
+_GLANCE_ROWS = 512
+_EXACT_INTEGERS = 2**53
 
 
 def learn_schema(
@@ -30,13 +36,16 @@ def learn_schema(
         schema = Schema(data.shape[1], None, dict.fromkeys(named, Kind.CATEGORY), found)
         for feature in named:
             _check_levels(schema, feature, coded=True)
+        coarse = [own for own in _coarse_features(table) if own not in found]
+        for feature, distinct in zip(coarse, _array_levels(table, coarse), strict=True):
+            _check_rounding(schema.label(feature), distinct)
         return schema, schema.encode(table, np.arange(data.shape[1]), "") if named else table
 
     kinds: dict[int, Kind] = {}
     levels: dict[int, Levels] = {}
     schema = Schema(data.shape[1], data.names, kinds, levels)
     readers: list[Reader] = []
-    named_set = set(named)
+    named_set, glance = set(named), _glance(data, rows)
     for feature in range(data.shape[1]):
         column = data.column(feature)
         kind = Kind.CATEGORY if feature in named_set else column.kind
@@ -47,6 +56,9 @@ def learn_schema(
             raise ValueError(_describe_mix(schema.label(feature), column))
         if kind != Kind.NUMBER:
             kinds[feature] = kind
+        elif column.dtype == np.float64 and _is_coarse(column.read(glance)):
+            distinct = Levels.of(_in_use(data, *column.factorize(), rows))
+            _check_rounding(schema.label(feature), distinct)
         if kind != Kind.CATEGORY:
             readers.append((column.read, column.dtype))
             continue
@@ -111,6 +123,48 @@ def _check_levels(schema: Schema, feature: int, *, coded: bool) -> None:
         raise ValueError(
             f"{schema.label(feature)} is in categorical_features, so it must hold whole numbers "
             f"or text, but it holds {fraction}."
+        )
+
+
+def _glance(data: Frame, rows: Array | None) -> Rows:
+    table = column_table(data, []).take(rows)
+    sample = table.take(sample_rows(table.shape[0], _GLANCE_ROWS)).rows
+    return slice(None) if sample is None else sample
+
+
+def _is_huge(values: Array) -> Array:
+    is_huge = values >= _EXACT_INTEGERS
+    return is_huge if values.dtype.kind == "u" else is_huge | (values <= -_EXACT_INTEGERS)
+
+
+def _is_coarse(sample: Array) -> bool:
+    """Whether it has few values as float64, and some so large that they may stand for more."""
+    with module_of(sample) as xp:
+        floats = sample.astype(np.float64)
+        return bool(_is_huge(floats).any()) and len(xp.unique(floats)) < BYTE_VALUES
+
+
+def _coarse_features(table: BaseTable) -> list[int]:
+    if table.dtype not in (np.int64, np.uint64):
+        return []
+    glance, sparse = table.take(sample_rows(table.shape[0], _GLANCE_ROWS)), sparse_source(table)
+    every_row = slice(0, glance.shape[0])
+    with module_on(table.card) as xp:
+        if sparse is None:
+            huge = xp.flatnonzero(_is_huge(glance.read(every_row)).any(axis=0))
+        else:
+            huge = xp.unique(sparse.stored_columns[_is_huge(sparse.values)])
+    features = to_host(huge).tolist()
+    return [own for own in features if _is_coarse(glance.select(np.array([own])).read(every_row))]
+
+
+def _check_rounding(label: str, distinct: Levels) -> None:
+    """Where float64 leaves enough values to fill the bins, what it merges is no loss."""
+    merged = [pair for pair in pairwise(distinct.values) if float(pair[0]) == float(pair[1])]
+    if merged and len(distinct) - len(merged) < BYTE_VALUES:
+        raise ValueError(
+            f"{label} holds {merged[0][0]} and {merged[0][1]}, which are the same float64. "
+            "Subtract a constant from it, or name it in categorical_features."
         )
 
 
