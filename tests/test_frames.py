@@ -4,6 +4,7 @@ import datetime as dt
 import tracemalloc
 import uuid
 
+import narwhals as nw
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -209,3 +210,15 @@ def test_targets_and_weights_as_series(form, labels):
         model.fit(X, vector([*y.tolist()[:-1], None]))
     with pytest.raises(ValueError, match=r"sample_weight contains NaN.*row 99"):
         model.fit(X, y, vector([*weights.tolist()[:-1], None]))
+
+
+@pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])
+def test_the_names_of_a_wide_frame_are_not_listed_again_for_each_column(make, monkeypatch):
+    listings = []
+    frame = make({f"x{place}": [0.0, 1.0] for place in range(100)})
+    for owner in (nw.DataFrame, type(nw.from_native(frame)._compliant_frame)):
+        names = owner.columns.fget
+        counted = property(lambda self, names=names: listings.append(1) or names(self))
+        monkeypatch.setattr(owner, "columns", counted)
+    estimator().fit(frame, [0, 1])
+    assert 0 < len(listings) < 10

@@ -57,7 +57,7 @@ def open_frame(X: Any) -> Frame | None:
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it into a data frame first.")
     if isinstance(frame, nw.DataFrame) and not frame.implementation.is_cudf():
-        return Frame(frame.shape, frame.columns, None, lambda place: _host_column(frame[:, place]))
+        return _host_frame(frame)
     labels = [] if isinstance(frame, nw.Series) else list(getattr(X, "columns", ()))
     return _device_frame(X, labels) if labels else None
 
@@ -90,6 +90,18 @@ def _float_for(dtype: nw.dtypes.DType) -> np.dtype:
 
 
 # On the host
+
+
+def _host_frame(frame: nw.DataFrame) -> Frame:
+    labels = frame.columns
+
+    def open_column(place: int) -> Column:
+        # To take a column by its position, narwhals would list all the names each time.
+        if frame.implementation.is_pandas_like():  # whose labels need not be unique as keys
+            return _host_column(nw.from_native(frame.to_native().iloc[:, place], series_only=True))
+        return _host_column(frame.get_column(labels[place]))
+
+    return Frame(frame.shape, labels, None, open_column)
 
 
 def _host_column(series: nw.Series) -> Column:
