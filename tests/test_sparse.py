@@ -122,6 +122,25 @@ def test_an_implicit_zero_is_a_zero_and_not_missing(device):
         assert model.predict([[-1], [0], [1], [np.nan]]) == pytest.approx([0, 9, 3, 6], abs=1e-2)
 
 
+@pytest.mark.parametrize("dtype", [bool, np.int64, np.float32])
+def test_levels_are_found_in_the_stored_cells_alone(device, dtype, monkeypatch):
+    X, y = scarce_table()
+    X, y = np.tile(X[3:100], 9), y[3:100]  # more features than dense input takes in one group
+    X[:, 6], X[5, 0] = np.abs(X[:, 6]) + 1, 77  # no zero at all, and a level without weight
+    X = X.astype(dtype)
+    if dtype == np.float32:
+        X[7, 6] = X[:, 4] = np.nan
+    params = PARAMS | {"categorical_features": list(range(X.shape[1]))}
+    weights = np.arange(len(y)) != 5
+    expected = estimator(**params).fit(X, y, weights)
+
+    monkeypatch.setattr("gpuboost.data.inference._PART_CELLS", 500)
+    monkeypatch.delattr("gpuboost.data.sparse.SparseTable._read")
+    model = estimator(device=device, **params).fit(scipy.sparse.csr_array(X), y, weights)
+    assert model.booster_.schema == expected.booster_.schema
+    assert fingerprint(model) == fingerprint(expected)
+
+
 def test_a_million_mostly_empty_columns(device):
     X, y = scarce_table()
     places = np.array([1, 2, 70_000, 2**19, 2**19 + 1, 2**20 - 3, 2**20 - 1, 2**20 - 2])

@@ -9,18 +9,20 @@ import numpy as np
 
 from gpuboost.backends.memory import module_of, module_on, to_host
 from gpuboost.backends.protocol import Array
-from gpuboost.data.columns import Column, Kind, is_missing
+from gpuboost.data.columns import Column, Kind, factorize_array, is_missing
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import Levels
 from gpuboost.data.schema import Reader, Schema, column_table, level_reader, quote_all
-from gpuboost.data.sparse import sparse_source
+from gpuboost.data.sparse import SparseTable, sparse_source
 from gpuboost.data.tables import BaseTable, Rows
 from gpuboost.layout import BYTE_VALUES
 from gpuboost.limits import MAX_LEVELS, require_within
 from gpuboost.randomness import sample_rows
+from gpuboost.ranges import count_each
 from gpuboost.workers import slices
 
 _PART_CELLS = 2**22
+_GROUP_FEATURES = 64  # so that a part has many rows, however many features there are
 _GLANCE_ROWS = 512
 _EXACT_INTEGERS = 2**53
 
@@ -94,19 +96,46 @@ def _named_features(data: Frame | BaseTable, chosen: Iterable[Any] | None) -> li
 
 
 def _array_levels(table: BaseTable, features: list[int]) -> list[Levels]:
-    if not features:
-        return []
+    if features and isinstance(table, SparseTable):
+        return _sparse_levels(table, features)
+    groups = slices(len(features), _GROUP_FEATURES)
+    return [levels for group in groups for levels in _dense_levels(table, features[group])]
+
+
+def _dense_levels(table: BaseTable, features: list[int]) -> list[Levels]:
     table = table.select(np.array(features))
     with module_on(table.card) as xp:
         found = [xp.empty(0, table.dtype) for _ in features]
-        for part in slices(table.shape[0], max(_PART_CELLS // len(features), 1)):
+        for part in slices(table.shape[0], _PART_CELLS // len(features)):
             for place, values in enumerate(table.columns(part)):
                 found[place] = xp.unique(xp.concatenate([found[place], values[values == values]]))
-                if len(found[place]) > MAX_LEVELS:
-                    raise ValueError(
-                        f"Column {features[place]} is past the limit of {MAX_LEVELS:,} levels."
-                    )
+                _require_few_levels(features[place], len(found[place]))
     return [Levels.of(to_host(own).tolist()) for own in found]
+
+
+def _sparse_levels(table: SparseTable, features: list[int]) -> list[Levels]:
+    table = table.select(np.array(features))
+    found: list[set[Any]] = [set() for _ in features]
+    stored_counts = np.zeros(len(features), np.int64)
+    with module_on(table.card) as xp:
+        for part in table.parts(_PART_CELLS):
+            _, places, values = table.entries(part)
+            stored_counts += to_host(count_each(places, len(features), xp))
+            codes, distinct = factorize_array(values)
+            pairs = xp.unique((places.astype(np.int64) * len(distinct) + codes)[codes >= 0])
+            for pair in to_host(pairs).tolist():
+                place, code = divmod(pair, len(distinct))
+                found[place].add(distinct[code])
+                _require_few_levels(features[place], len(found[place]))
+    for place in np.flatnonzero(stored_counts < table.shape[0]).tolist():
+        found[place].add(0)
+        _require_few_levels(features[place], len(found[place]))
+    return [Levels.of(own) for own in found]
+
+
+def _require_few_levels(feature: int, count: int) -> None:
+    if count > MAX_LEVELS:
+        raise ValueError(f"Column {feature} is past the limit of {MAX_LEVELS:,} levels.")
 
 
 def _in_use(data: Frame, codes: Array, values: Sequence[Any], rows: Array | None) -> Sequence[Any]:
