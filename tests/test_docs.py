@@ -1,0 +1,45 @@
+"""The manual agrees with the code."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+
+import pytest
+
+from gpuboost import GPUBoostClassifier, limits
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+
+
+def read(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/data.md"])
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    exec("".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), names)
+    assert names["model"].n_features_in_ > 0
+
+
+def test_every_parameter_is_listed_with_its_default():
+    listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)`", read("docs/parameters.md"), re.MULTILINE))
+    declared = fields(GPUBoostClassifier)
+    assert listed == {own.name: repr(own.default).replace("'", '"') for own in declared}
+
+
+def test_every_limit_is_stated():
+    stated = re.findall(r"\| ([\d,e]+) \|$", read("docs/data.md"), re.MULTILINE)
+    declared = [value for name, value in vars(limits).items() if name.startswith("MAX_")]
+    assert sorted(float(text.replace(",", "")) for text in stated) == sorted(declared)
+
+
+def test_links_lead_to_files_and_the_readme_lists_every_page():
+    linked = {
+        page: {(page.parent / to).resolve() for to in re.findall(r"\]\(([\w./-]+)[#)]", read(page))}
+        for page in PAGES
+    }
+    assert [path for paths in linked.values() for path in paths if not path.exists()] == []
+    assert linked[PAGES[0]] >= set(PAGES[1:])
