@@ -17,6 +17,22 @@ __device__ __forceinline__ double portable_exp(double x) {
   return ((odd + odd) / (even - odd) + 1.0) * power_of_two((int)twos);
 }
 
+__device__ __forceinline__ int biased_exponent(double value) {
+  return (int)(__double_as_longlong(value) >> MANTISSA_BITS) & (EXPONENT_VALUES - 1);
+}
+
+// By the series of atanh, on a mantissa near 1. Zero and denormals give about -709.
+__device__ __forceinline__ double portable_log(double x) {
+  const i64 bits = __double_as_longlong(x);
+  const i64 twos = ((bits - SQRT2_BITS) >> MANTISSA_BITS) + 1;
+  const double mantissa = __longlong_as_double(bits - twos * (1LL << MANTISSA_BITS));
+  const double z = (mantissa - 1.0) / (mantissa + 1.0), z2 = z * z;
+  double series = 0.0;
+#pragma unroll
+  for (int term = LOG_TERMS - 1; term >= 0; --term) series = series * z2 + 2.0 / (2 * term + 1);
+  return (double)twos * LN2_HIGH + (z * series + (double)twos * LN2_LOW);
+}
+
 // The counter-th number of the random stream `key`.
 __device__ __forceinline__ u64 hash_counter(u64 key, u64 counter) {
   u64 bits = key + (counter + 1) * HASH_STEP;

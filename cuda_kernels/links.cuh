@@ -25,3 +25,17 @@ __device__ __forceinline__ double softmax_terms(const double* scores, i64 score_
   }
   return sum;
 }
+
+__device__ __forceinline__ double tame_exp(double x) {
+  return portable_exp(fmin(x, TAME_EXP_LIMIT));
+}
+
+// The two terms of the Tweedie gradient under a log link: y * mu^(1 - p) and mu^(2 - p).
+struct TweedieTerms {
+  double observed, expected;
+};
+
+__device__ __forceinline__ TweedieTerms tweedie_terms(double power, double score, double target) {
+  return {power == 1.0 ? target : target * tame_exp((1.0 - power) * score),
+          power == 2.0 ? 1.0 : tame_exp((2.0 - power) * score)};
+}

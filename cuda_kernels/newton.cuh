@@ -1,22 +1,23 @@
 // The regularised Newton step of a leaf, in the tree's units. Twin: backends/cpu/newton.py.
 
-// The size of the gradient that is left after the L1 penalty.
-__device__ __forceinline__ double pull_of(Sums sums, const Scales& scales) {
-  return fmax(fabs((double)sums.gradient) - scales.reg_alpha, 0.0);
-}
+struct Step {
+  double value;
+  double score;  // twice the fall in loss that it brings: G^2 / (H + lambda) unless it is bounded
+};
 
-// Twice the fall in loss that the step brings: G^2 / (H + lambda) unless the step is bounded.
-__device__ __forceinline__ double leaf_score(Sums sums, const Scales& scales,
-                                             double smoothing = 0.0) {
-  const double pull = pull_of(sums, scales), bound = scales.max_step;
+__device__ __forceinline__ Step newton_step(Sums sums, const Scales& scales, Bounds bounds,
+                                            double smoothing = 0.0) {
+  const double gradient = (double)sums.gradient;
   const double curvature = (double)sums.hessian + (scales.reg_lambda + smoothing);
-  const double step = pull / curvature;
-  if (step > bound) return ((pull + pull) - bound * curvature) * bound;
-  return step * pull;
+  const double pull = fmax(fabs(gradient) - scales.reg_alpha, 0.0), size = pull / curvature;
+  const double free = gradient > 0.0 ? -size : size;
+  const double value = fmin(fmax(free, bounds.lower), bounds.upper);
+  if (value == free) return {value, size * pull};
+  // A bound can force the step uphill, and then this is negative.
+  const double push = (value > 0.0 ? -gradient : gradient) - scales.reg_alpha;
+  return {value, ((push + push) - fabs(value) * curvature) * fabs(value)};
 }
 
-__device__ __forceinline__ double leaf_step(Sums sums, const Scales& scales) {
-  const double curvature = (double)sums.hessian + scales.reg_lambda;
-  const double step = fmin(pull_of(sums, scales) / curvature, scales.max_step);
-  return sums.gradient > 0 ? 0.0 - step : step;
+__device__ __forceinline__ Bounds root_bounds(const Scales& scales) {
+  return {-scales.max_step, scales.max_step};
 }

@@ -7,32 +7,55 @@
 //          order_subsets [tree][2][order_size][SUBSET_SIZE], which move with their nodes.
 // Threads: one block per tree.
 // Order:   a higher gain goes first, then the lower feature within a node, and the lower path
-//          hash between nodes. Which histogram slot a node gets varies, and changes nothing.
+//          hash between nodes. Depth-wise growth puts a lower depth before all of that. Which
+//          histogram slot a node gets varies, and changes nothing.
 //
 // A new node never moves an old one forward. So one that drops off the end of the order is gone
 // for good, and the order, of num_leaves - 1 entries, is the only node table.
 
 #include "arithmetic.cuh"
 #include "threads.cuh"
+#include "newton.cuh"
 
 constexpr int NO_SLOT = -1;
 constexpr int UNPLACED = 0x7fffffff;
 
+struct Priority {
+  double gain;
+  u64 path;
+  int level;  // the depth in depth-wise growth, and otherwise 0
+};
+
 // What the merge needs to know of the round's children.
 struct Arrivals {
-  double gain[2 * MAX_BATCH];
-  u64 path[2 * MAX_BATCH];
+  Priority priority[2 * MAX_BATCH];
   int gap[2 * MAX_BATCH];  // how many old nodes stay ahead of the child
   int sorted_gaps[2 * MAX_BATCH];
 };
 
-__device__ __forceinline__ bool beats(double gain, u64 path, double other_gain, u64 other_path) {
-  return gain > other_gain || (gain == other_gain && path < other_path);
+__device__ __forceinline__ bool beats(Priority a, Priority b) {
+  if (a.level != b.level) return a.level < b.level;
+  return a.gain > b.gain || (a.gain == b.gain && a.path < b.path);
 }
 
-__device__ __forceinline__ Node unsplit_node(Sums total, u64 path, int parent, int depth, int begin,
-                                             int slot) {
-  return {0.0, path, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
+__device__ __forceinline__ Node unsplit_node(Sums total, Bounds bounds, u64 path, int parent,
+                                             int depth, int begin, int slot) {
+  return {0.0, path, bounds, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
+}
+
+// Under a monotone constraint, the middle of the children's values divides all that grows below.
+__device__ __forceinline__ Bounds child_bounds(const Node& node, int side, int direction,
+                                               int bin_count, const Scales& scales) {
+  Bounds bounds = node.bounds;
+  if (direction == 0 || node.bin == bin_count - 1) return bounds;
+  const double middle = 0.5 * (newton_step(node.left, scales, bounds).value +
+                               newton_step(node.total - node.left, scales, bounds).value);
+  if ((direction > 0) == (side == 1)) {
+    bounds.lower = middle;
+  } else {
+    bounds.upper = middle;
+  }
+  return bounds;
 }
 
 // By a warp: gives a child its best feature, and finds the first node after its parent that it
@@ -40,7 +63,8 @@ __device__ __forceinline__ Node unsplit_node(Sums total, u64 path, int parent, i
 __device__ __forceinline__ void place_child(Node* child, int index, const double* gains,
                                             const Candidate* candidates, int feature_count,
                                             const Node* order, int node_count, int max_depth,
-                                            int min_child_samples, Arrivals& arrivals) {
+                                            int min_child_samples, int depthwise,
+                                            Arrivals& arrivals) {
   double gain = 0.0;
   int feature = 0;
   for (int f = lane_index(); f < feature_count; f += WARP_SIZE) {
@@ -50,17 +74,17 @@ __device__ __forceinline__ void place_child(Node* child, int index, const double
     }
   }
   warp_best(gain, feature);
-  const u64 path = child->path;
+  const Priority priority = {gain, child->path, depthwise * child->depth};
   int gap = UNPLACED;
   for (int first = (child->parent >> 1) + 1; gain > 0.0 && gap == UNPLACED; first += WARP_SIZE) {
     const int i = first + lane_index();
     const u32 beaten = __ballot_sync(
-        WHOLE_WARP, i >= node_count || beats(gain, path, order[i].gain, order[i].path));
+        WHOLE_WARP, i >= node_count ||
+                    beats(priority, {order[i].gain, order[i].path, depthwise * order[i].depth}));
     if (beaten) gap = first + __ffs(beaten) - 1;
   }
   if (lane_index() != 0) return;
-  arrivals.gain[index] = gain;
-  arrivals.path[index] = path;
+  arrivals.priority[index] = priority;
   arrivals.gap[index] = gap;
   if (gap == UNPLACED) return;
   const Candidate best = candidates[feature];
@@ -84,16 +108,15 @@ __device__ __forceinline__ int merge(const Node* old_order, int node_count, cons
   const int gap = child < child_count ? arrivals.gap[child] : UNPLACED;
   int rank = 0;
   if (child < child_count) {
-    const double gain = arrivals.gain[child];
-    const u64 path = arrivals.path[child];
+    const Priority priority = arrivals.priority[child];
     for (int other = 0; other < child_count; ++other) {
       const int other_gap = arrivals.gap[other];
       if (other_gap != gap) {
         rank += other_gap < gap;
-      } else if (arrivals.gain[other] == gain && arrivals.path[other] == path) {
-        rank += other < child;
+      } else if (other < child) {
+        rank += !beats(priority, arrivals.priority[other]);
       } else {
-        rank += beats(arrivals.gain[other], arrivals.path[other], gain, path);
+        rank += beats(arrivals.priority[other], priority);
       }
     }
     arrivals.sorted_gaps[rank] = gap;
@@ -151,14 +174,16 @@ __device__ __forceinline__ int choose_batch(Node* order, int node_count, int ord
 }
 
 extern "C" __global__ void __launch_bounds__(WARP_SIZE)
-start_trees(const Sums* totals, int first_output, int output_count, int tree_count, int batch_size,
-            Node* children, int* sibling_slots, Build* builds, Progress* progress) {
+start_trees(const Sums* totals, const Scales* scales, int first_output, int output_count,
+            int tree_count, int batch_size, u64 random_key, u64* tree_keys, Node* children,
+            int* sibling_slots, Build* builds, Progress* progress) {
   for (int tree = threadIdx.x; tree < tree_count; tree += blockDim.x) {
     Progress start = {0, 0, 0, 0, 0, 0, 0};
     if (first_output + tree < output_count) {
       const Sums total = totals[tree];
       const i64 first = (i64)tree * 2 * batch_size;
-      children[first] = unsplit_node(total, ROOT_PATH, -1, 0, 0, 0);
+      children[first] = unsplit_node(total, root_bounds(scales[tree]), ROOT_PATH, -1, 0, 0, 0);
+      tree_keys[tree] = hash_counter(random_key, first_output + tree);
       sibling_slots[first] = NO_SLOT;
       builds[first] = {0, 0, (int)total.count, 0, 0};
       start.build_length = total.count + BUILD_OVERHEAD;
@@ -174,7 +199,8 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
            int feature_count, int batch_size, int max_depth, int min_child_samples,
            u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds,
            const Feature* __restrict__ features, int categorical_count,
-           const int* __restrict__ candidate_subsets, int* order_subsets) {
+           const int* __restrict__ candidate_subsets, int* order_subsets, int depthwise,
+           const FeatureRule* __restrict__ feature_rules, const Scales* __restrict__ scales) {
   static_assert(2 * MAX_BATCH <= PLAN_THREADS, "the merge gives each child a thread");
   __shared__ Arrivals arrivals;
   __shared__ int batch[MAX_BATCH];
@@ -191,7 +217,7 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
   for (int child = warp_index(); child < before.child_count; child += warps_in_block()) {
     const i64 results = (first_child + child) * feature_count;
     place_child(children + child, child, gains + results, candidates + results, feature_count,
-                old_order, before.node_count, max_depth, min_child_samples, arrivals);
+                old_order, before.node_count, max_depth, min_child_samples, depthwise, arrivals);
   }
   __syncthreads();
   const auto move_subset = [&](bool is_child, int index, int position) {
@@ -238,8 +264,10 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
     const int begin = node->begin + side * left_count;
     const bool inherits = subtracts && side == larger_side;
     const int slot = inherits ? node->slot : free_slots[next_build];
+    const Bounds bounds = child_bounds(*node, side, feature_rules[node->feature].direction,
+                                       features[node->feature].bin_count, scales[tree]);
     children[2 * index + side] =
-        unsplit_node(total, hash_counter(node->path, side), 2 * batch[index] + side,
+        unsplit_node(total, bounds, hash_counter(node->path, side), 2 * batch[index] + side,
                      node->depth + 1, begin, slot);
     sibling_slots[first_child + 2 * index + side] =
         inherits ? free_slots[build_indices.before] : NO_SLOT;

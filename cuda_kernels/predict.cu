@@ -1,7 +1,8 @@
 // Scores rows of raw values with a whole forest.
 //
 // Shapes:  matrix [length][feature] with byte strides; nodes, and subset_levels, of all the trees;
-//          roots [round][output]; scores [length][output]; probabilities [length][class].
+//          roots [round][output]; scores [length][output], which hold the starting scores on entry;
+//          leaves [length][round][output], in their place; answers [length][output or class].
 // Threads: one per row and output.
 // Order:   a thread adds its trees from first to last.
 
@@ -23,36 +24,42 @@ __device__ __forceinline__ bool answers_left(ForestNode node, i64 key, const int
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 predict_scores(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
                const ForestNode* __restrict__ nodes, const int* __restrict__ roots, int round_count,
-               const int* __restrict__ subset_levels, const double* __restrict__ initial_scores,
-               int output_count, double* __restrict__ scores) {
+               const int* __restrict__ subset_levels, int output_count,
+               double* __restrict__ scores, int* __restrict__ leaves) {
   const int output = blockIdx.y;
   for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
     const u8* cells = (const u8*)matrix + row * row_stride;
-    double score = initial_scores[output];
+    double score = scores ? scores[row * output_count + output] : 0.0;
     for (int round = 0; round < round_count; ++round) {
-      ForestNode node = nodes[roots[(i64)round * output_count + output]];
+      const int root = roots[(i64)round * output_count + output];
+      int place = root;
+      ForestNode node = nodes[place];
       while (node.question != LEAF) {
         const i64 key = load_key(cells + (node.question >> 2) * column_stride, value_type);
-        node = nodes[node.left + !answers_left(node, key, subset_levels)];
+        place = node.left + !answers_left(node, key, subset_levels);
+        node = nodes[place];
       }
       score += __longlong_as_double(node.payload);
+      if (leaves) leaves[(row * round_count + round) * output_count + output] = place - root;
     }
-    scores[row * output_count + output] = score;
+    if (scores) scores[row * output_count + output] = score;
   }
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-predict_probabilities(const double* __restrict__ scores, i64 length, int output_count,
-                      double* probabilities) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
+apply_link(int link, const double* __restrict__ scores, i64 length, int output_count,
+           double* answers) {
   for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
-    if (output_count == 1) {
-      const Odds odds = logistic(scores[row]);
-      probabilities[2 * row] = odds.negative;
-      probabilities[2 * row + 1] = odds.positive;
-    } else {
-      double* terms = probabilities + row * output_count;
+    if (link == LINK_LOG) {
+      answers[row] = portable_exp(scores[row]);
+    } else if (link == LINK_SOFTMAX) {
+      double* terms = answers + row * output_count;
       const double sum = softmax_terms(scores + row * output_count, 1, output_count, terms, 1);
       for (int k = 0; k < output_count; ++k) terms[k] /= sum;
+    } else {
+      const Odds odds = logistic(scores[row] * (link == LINK_HALF_LOGIT ? 2.0 : 1.0));
+      answers[2 * row] = odds.negative;
+      answers[2 * row + 1] = odds.positive;
     }
   }
 }

@@ -25,10 +25,6 @@ __device__ __forceinline__ void visit_sample(const double2* derivatives, int row
   }
 }
 
-__device__ __forceinline__ int biased_exponent(double value) {
-  return (int)(__double_as_longlong(value) >> MANTISSA_BITS) & (EXPONENT_VALUES - 1);
-}
-
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
 count_exponents(const double2* __restrict__ derivatives, int row_count, int first_output,
                 int output_count, const Sample* __restrict__ sample,

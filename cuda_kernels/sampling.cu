@@ -1,4 +1,5 @@
 // GOSS: keeps the rows with the largest sum of |gradient * hessian| and draws some of the rest.
+// Without priorities, `draw_sample` alone gives a plain random sample.
 //
 // Shapes:  derivatives [output][row_count]; priorities [row_count]; digit_counts [DIGIT_VALUES];
 //          sample_rows, amplified [row_count], filled from the front.
@@ -71,10 +72,15 @@ pick_digit(int* digit_counts, int shift, Sample* sample) {
 }
 
 // Compacts the sample. A row below the threshold is drawn if 32 random bits are under draw_limit.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
+// A plain sample counts all its rows as kept, so none is amplified, and always has `sure_row`.
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 draw_sample(const u64* __restrict__ priorities, int row_count, u64 random_key, u64 draw_limit,
-            Sample* sample, int* __restrict__ sample_rows, u8* __restrict__ amplified) {
+            int sure_row, Sample* sample, int* __restrict__ sample_rows,
+            u8* __restrict__ amplified) {
   const u64 threshold = sample->threshold;
+  const auto is_drawn = [&](i64 row) {
+    return (hash_counter(random_key, row) & LOW_WORD) < draw_limit;
+  };
   for (i64 chunk = blockIdx.x; chunk * CHUNK_ROWS < row_count; chunk += gridDim.x) {
     const i64 first =
         chunk * CHUNK_ROWS + warp_index() * WARP_SIZE * ROWS_PER_THREAD + lane_index();
@@ -83,13 +89,15 @@ draw_sample(const u64* __restrict__ priorities, int row_count, u64 random_key, u
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       const i64 row = first + step * WARP_SIZE;
-      kept_steps |= (u32)(row < row_count && priorities[row] >= threshold) << step;
+      const bool kept = row < row_count && (priorities ? priorities[row] >= threshold
+                                                       : row == sure_row || is_drawn(row));
+      kept_steps |= (u32)kept << step;
     }
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       const i64 row = first + step * WARP_SIZE;
       const bool kept = kept_steps >> step & 1;
-      const bool drawn = row < row_count && (hash_counter(random_key, row) & LOW_WORD) < draw_limit;
+      const bool drawn = priorities && row < row_count && is_drawn(row);
       taken[step] = __ballot_sync(WHOLE_WARP, kept || drawn);
       amount += make_tally(__popc(taken[step]), __popc(__ballot_sync(WHOLE_WARP, kept)));
     }

@@ -60,14 +60,28 @@ __device__ __forceinline__ FeatureCells open_cells(i64* histograms, int cell_cou
   return cells;
 }
 
-// 0 where the split is not allowed.
-__device__ __forceinline__ double split_gain(Sums left, Sums total, double parent_score,
-                                             const Scales& scales, int least_rows,
+// What a split of a node is measured against.
+struct Parent {
+  Sums total;
+  Bounds bounds;
+  double score;
+};
+
+__device__ __forceinline__ Parent describe_parent(const Node& node, const Scales& scales) {
+  return {node.total, node.bounds, newton_step(node.total, scales, node.bounds).score};
+}
+
+// 0 where the split is not allowed. A `direction` of 1 wants the right value to be no lower.
+__device__ __forceinline__ double split_gain(Sums left, const Parent& parent, const Scales& scales,
+                                             int least_rows, int direction = 0,
                                              double smoothing = 0.0) {
-  const Sums right = total - left;
+  const Sums right = parent.total - left;
   if (min(left.count, right.count) < least_rows) return 0.0;
   if ((double)min(left.hessian, right.hessian) < scales.min_child_weight) return 0.0;
-  const double score = leaf_score(left, scales, smoothing) + leaf_score(right, scales, smoothing);
-  const double gain = score - parent_score;
-  return gain > scales.min_split_gain && gain > score * ROUNDING_NOISE ? gain : 0.0;
+  const Step first = newton_step(left, scales, parent.bounds, smoothing);
+  const Step second = newton_step(right, scales, parent.bounds, smoothing);
+  if (first.value == second.value || (second.value - first.value) * direction < 0.0) return 0.0;
+  const double gain = (first.score + second.score) - parent.score;
+  const double noise = (fabs(first.score) + fabs(second.score)) * ROUNDING_NOISE;
+  return gain > scales.min_split_gain && gain > noise ? gain : 0.0;
 }

@@ -11,11 +11,12 @@
 #include "newton.cuh"
 #include "search.cuh"
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 3)
 find_splits(const Progress* __restrict__ progress, const Node* __restrict__ children,
             const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
             int batch_size, const Feature* __restrict__ features, int feature_count, int slot_count,
             int cell_count, int min_child_samples, i64* histograms, double* __restrict__ gains,
+            const FeatureRule* __restrict__ feature_rules, const u8* __restrict__ in_tree,
             Candidate* __restrict__ candidates) {
   const i64 tree = blockIdx.y;
   const int item_count = progress[tree].child_count * feature_count;
@@ -30,15 +31,15 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
     if (features[feature].subset_index != NONE) continue;
     const i64 result = child * feature_count + feature;
     const Sums total = children[child].total;
-    if (total.count < 2 * (i64)min_child_samples) {
+    if (total.count < 2 * (i64)min_child_samples || (in_tree && !in_tree[feature])) {
       if (lane_index() == 0) gains[result] = 0.0;
       continue;
     }
-    const int bin_count = features[feature].bin_count;
+    const int bin_count = features[feature].bin_count, direction = feature_rules[feature].direction;
     const FeatureCells cells =
         open_cells(histograms, cell_count, children[child].slot, sibling_slots[child],
                    features[feature], total, own_scales);
-    const double parent_score = leaf_score(total, own_scales);
+    const Parent parent = describe_parent(children[child], own_scales);
 
     Sums earlier = {0, 0, 0}, missing = {0, 0, 0}, best_left = {0, 0, 0};
     double best_gain = 0.0;
@@ -55,7 +56,10 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
       const int sides = own.count == 0 || bin == MISSING_BIN ? 0 : missing.count == 0 ? 1 : 2;
       for (int missing_left = 0; missing_left < sides; ++missing_left) {
         const Sums left = missing_left ? through : through - missing;
-        const double gain = split_gain(left, total, parent_score, own_scales, min_child_samples);
+        // Missing values against all the others says nothing of order.
+        const bool is_ordered = missing_left || through.count < total.count;
+        const double gain =
+            split_gain(left, parent, own_scales, min_child_samples, is_ordered ? direction : 0);
         if (gain > best_gain) {
           best_gain = gain;
           best_choice = 2 * bin + missing_left;

@@ -50,13 +50,14 @@ __device__ __forceinline__ void write_ascending(int own, int* subset) {
   subset[rank] = own;
 }
 
-extern "C" __global__ void __launch_bounds__(ROW_THREADS, 2)
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 3)
 find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ children,
              const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
              int batch_size, const Feature* __restrict__ features, int feature_count,
              const int* __restrict__ categorical_features, int categorical_count, int slot_count,
              int cell_count, int min_child_samples, i64* histograms, double* __restrict__ gains,
-             Candidate* __restrict__ candidates, int* __restrict__ candidate_subsets) {
+             const u8* __restrict__ in_tree, Candidate* __restrict__ candidates,
+             int* __restrict__ candidate_subsets) {
   const i64 tree = blockIdx.y;
   const int item_count = progress[tree].child_count * categorical_count;
   if (item_count == 0) return;
@@ -70,14 +71,14 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
     const int feature = categorical_features[item % categorical_count];
     const i64 result = child * feature_count + feature;
     const Sums total = children[child].total;
-    if (total.count < 2 * (i64)min_child_samples) {
+    if (total.count < 2 * (i64)min_child_samples || (in_tree && !in_tree[feature])) {
       if (lane_index() == 0) gains[result] = 0.0;
       continue;
     }
     const int bin_count = features[feature].bin_count;
     FeatureCells cells = open_cells(histograms, cell_count, children[child].slot,
                                     sibling_slots[child], features[feature], total, own_scales);
-    const double parent_score = leaf_score(total, own_scales);
+    const Parent parent = describe_parent(children[child], own_scales);
 
     double best_gain = 0.0;
     int best_choice = 0;  // a single bin, or bin_count + end * WARP_SIZE + the last member's lane
@@ -87,7 +88,7 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
     for (int first = 0; first < bin_count; first += WARP_SIZE) {
       const int bin = first + lane_index();
       const Sums own = bin < bin_count ? cells.read(bin) : Sums{0, 0, 0};
-      const double gain = split_gain(own, total, parent_score, own_scales, min_child_samples);
+      const double gain = split_gain(own, parent, own_scales, min_child_samples);
       if (gain > best_gain) {
         best_gain = gain;
         best_choice = bin;
@@ -103,13 +104,13 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
     cells.sibling = nullptr;
     __syncwarp();  // from here on, a lane reads bins that other lanes have completed
 
+    const int least_rows = max(min_child_samples, SUBSET_ROWS);
     const bool is_tried = lane_index() < (ranked_count + 1) / 2;
     for (int end = 0; end < 2; ++end) {
       const int bin = end ? -highest.bin : lowest.bin;
       const Sums left = cells.running_sums(is_tried ? cells.read(bin) : Sums{0, 0, 0});
       if (!is_tried) continue;
-      const double gain = split_gain(left, total, parent_score, own_scales,
-                                     max(min_child_samples, SUBSET_ROWS), smoothing);
+      const double gain = split_gain(left, parent, own_scales, least_rows, 0, smoothing);
       if (gain > best_gain) {
         best_gain = gain;
         best_choice = bin_count + end * WARP_SIZE + lane_index();

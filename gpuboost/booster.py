@@ -1,40 +1,59 @@
 """The trained model."""
 
 import hashlib
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.backends.protocol import Array
-from gpuboost.backends.selection import backend_for_prediction
-from gpuboost.data.arrays import open_data
+from gpuboost.backends.memory import module_on
+from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.selection import backend_beside, backend_for_prediction
+from gpuboost.data.arrays import as_columns, open_data
 from gpuboost.data.schema import Schema
-from gpuboost.formats.model_file import (
-    FilePath,
-    SavedModel,
-    from_bytes,
-    prefixed_errors,
-    to_bytes,
-    write_model,
-)
-from gpuboost.layout import Loss
-from gpuboost.params import DeviceName, check_value
+from gpuboost.data.tables import BaseTable
+from gpuboost.data.targets import bounded_numbers
+from gpuboost.errors import prefixed_errors
+from gpuboost.formats.model_file import FilePath, SavedModel, from_bytes, to_bytes, write_model
+from gpuboost.hints import Range, check_value
+from gpuboost.layout import LEAF, Link
+from gpuboost.params import DeviceName, ImportanceType
 from gpuboost.tracing import phase
 from gpuboost.tree import Forest
 
+Curves: TypeAlias = dict[str, dict[str, list[float]]]
+"""By evaluation set and metric, a value for each round."""
 
-@dataclass(frozen=True, eq=False)
+
+@dataclass(frozen=True, eq=False, repr=False)
 class Booster:
-    """Trees and the columns that they take. It holds host memory only, wherever it was trained."""
+    """Trees and the columns that they take. It holds host memory only, wherever it was trained.
 
-    forest: Forest = field(repr=False)
-    loss: Loss
-    schema: Schema = field(repr=False)
+    Input on a GPU is answered there, as a CuPy array, and host input as a NumPy array. A large host
+    batch is computed on the GPU that `device` allows, if that works here.
+    """
+
+    forest: Forest
+    link: Link
+    schema: Schema
+    classes: np.ndarray | None = None
+    averaged: bool = False
+    """Whether the rounds are averaged, as in a random forest, and not summed."""
+    evals_result: Curves = field(default_factory=dict)
+    """After early stopping it goes on past the last round that was kept."""
+
+    @property
+    def round_count(self) -> int:
+        return self.forest.round_count
+
+    def __repr__(self) -> str:
+        return f"<Booster of {self.round_count} rounds on {self.schema.feature_count} columns>"
 
     def fingerprint(self) -> str:
         """The SHA-256 of the trees, which is the same on every device."""
-        digest = hashlib.sha256(f"{self.loss.name} {self.schema.feature_count}".encode())
+        kind = f"{self.link.name} {self.averaged} {self.schema.feature_count}"
+        digest = hashlib.sha256(kind.encode())
         counts = [self.forest.output_count, len(self.forest.tree_sizes)]
         digest.update(np.array([*counts, *self.forest.tree_sizes], "<i8").tobytes())
         digest.update(self.forest.initial_scores.astype("<f8").tobytes())
@@ -42,39 +61,145 @@ class Booster:
         digest.update(self.forest.subset_levels.astype("<i4").tobytes())
         return digest.hexdigest()
 
+    def first_rounds(self, count: int) -> "Booster":
+        """The model as it was after so many rounds."""
+        check_value("count", count, Annotated[int, Range(1, self.round_count)])
+        curves = {
+            name: {metric: curve[:count] for metric, curve in own.items()}
+            for name, own in self.evals_result.items()
+        }
+        return replace(self, forest=self.forest.rounds(0, int(count)), evals_result=curves)
+
+    def feature_importances(self, kind: ImportanceType = "gain") -> np.ndarray:
+        """For each column, over its splits: the total gain, their number, or the total hessian."""
+        check_value("kind", kind, ImportanceType)
+        splits = self.forest.nodes[self.forest.nodes["feature"] != LEAF]
+        amounts = {"gain": splits["gain"], "split": None, "cover": splits["weight"]}[kind]
+        return np.bincount(splits["feature"], amounts, self.schema.feature_count).astype(np.float64)
+
+    def predict(
+        self,
+        X: Any,
+        *,
+        raw_score: bool = False,
+        init_score: Any = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> Array:
+        """Predictions, class probabilities for a classifier, or the raw scores.
+
+        `init_score` is added to the raw scores, as it was in training.
+        """
+        return Batch(self, X, device, n_jobs).predict(raw_score, init_score)
+
+    def staged_predict(
+        self,
+        X: Any,
+        *,
+        raw_score: bool = False,
+        init_score: Any = None,
+        device: str = "auto",
+        n_jobs: int | None = None,
+    ) -> Iterator[Array]:
+        """What `predict` would give after each round."""
+        return Batch(self, X, device, n_jobs).stages(raw_score, init_score)
+
+    def apply(self, X: Any, *, device: str = "auto", n_jobs: int | None = None) -> Array:
+        """(rows, trees): the node at which each row ends. Trees are by round, then by class."""
+        return Batch(self, X, device, n_jobs).leaves()
+
     def save(self, path: FilePath) -> None:
         """Writes a file for `gpuboost.load`. If that fails, an existing file stays as it was."""
         with prefixed_errors("Cannot save the model"):
-            write_model(SavedModel(self.forest, self.loss, self.schema), path)
+            write_model(SavedModel(**vars(self)), path)
 
-    def __getstate__(self) -> bytes:
-        """The model file's bytes, so that a pickle does not depend on this release's classes."""
-        return to_bytes(SavedModel(self.forest, self.loss, self.schema))
+    def __getstate__(self) -> tuple[bytes, np.ndarray | None]:
+        """The model file's bytes, so that a pickle does not depend on this release's classes.
 
-    def __setstate__(self, payload: bytes) -> None:
-        with prefixed_errors("Cannot load the pickled model"):
-            saved = from_bytes(payload)
-        vars(self).update(forest=saved.forest, loss=saved.loss, schema=saved.schema)
-
-    def predict(
-        self, X: Any, *, raw_score: bool = False, device: str = "auto", n_jobs: int | None = None
-    ) -> Array:
-        """Predictions for a regression, class probabilities otherwise, or the raw scores.
-
-        Input on a GPU is answered there, as a CuPy array. Host input is answered as a NumPy array.
-        A large host batch is computed on the GPU that `device` allows, if that works here.
+        Labels go beside them, since a pickle can hold some that a file cannot.
         """
-        return self._predict(X, raw_score, device, n_jobs, "the model")
+        numbers = None if self.classes is None else np.arange(len(self.classes))
+        return to_bytes(SavedModel(**vars(replace(self, classes=numbers)))), self.classes
 
-    def _predict(
-        self, X: Any, raw_score: bool, device: str, n_jobs: int | None, model_name: str
-    ) -> Array:
+    def __setstate__(self, state: tuple[bytes, np.ndarray | None]) -> None:
+        with prefixed_errors("Cannot load the pickled model"):
+            saved = from_bytes(state[0])
+        vars(self).update(saved.booster_fields, classes=state[1])
+
+
+class Batch:
+    """Rows to predict, encoded for one booster."""
+
+    def __init__(
+        self, booster: Booster, X: Any, device: str, n_jobs: int | None, name: str = "the model"
+    ) -> None:
         check_value("device", device, DeviceName)
-        data = open_data(X, min_rows=0, has_categories=bool(self.schema.kinds))
-        table = self.schema.encode(data, self.forest.used_features, model_name)
-        probabilities = self.loss != Loss.SQUARED_ERROR and not raw_score
-        backend = backend_for_prediction(device, table, len(self.forest.tree_sizes), n_jobs)
+        data = open_data(X, min_rows=0, has_categories=bool(booster.schema.kinds))
+        self._table = booster.schema.encode(data, booster.forest.used_features, name)
+        self._booster, self._device, self._n_jobs = booster, device, n_jobs
+
+    def predict(self, raw_score: bool, init_score: Any) -> Array:
+        booster, start = self._booster, self._start(init_score)
+        link = Link.IDENTITY if raw_score else booster.link
+        if not booster.averaged:
+            return _squeezed(self._walk(booster.forest, self._table, link, start))
+        sums = self._walk(booster.forest, self._table, Link.IDENTITY, self._zeros())
+        return self._answer(link, sums, start, booster.round_count)
+
+    def stages(self, raw_score: bool, init_score: Any) -> Iterator[Array]:
+        booster, start = self._booster, self._start(init_score)
+        link, used = Link.IDENTITY if raw_score else booster.link, booster.forest.used_features
+        sums = self._zeros() if booster.averaged else start
+        for number in range(booster.round_count):
+            forest = booster.forest.rounds(number, number + 1)
+            table = self._table.select(np.searchsorted(used, forest.used_features))
+            sums = self._walk(forest, table, Link.IDENTITY, sums)
+            yield self._answer(link, sums, start, number + 1)
+
+    def leaves(self) -> Array:
+        forest, table = self._booster.forest, self._table
+        backend = self._backend(forest)
         with backend.session(), phase("predict"):
-            on_host = table.card is None
-            result = backend.predict(self.forest, table.beside(backend), probabilities, on_host)
-        return result.reshape(len(result)) if result.shape[1] == 1 else result
+            return backend.predict_leaves(forest, table.beside(backend), table.card is None)
+
+    def _backend(self, forest: Forest) -> Backend:
+        return backend_for_prediction(
+            self._device, self._table, len(forest.tree_sizes), self._n_jobs
+        )
+
+    def _walk(self, forest: Forest, table: BaseTable, link: Link, start: Array | None) -> Array:
+        backend = self._backend(forest)
+        with backend.session(), phase("predict"):
+            return backend.predict(forest, table.beside(backend), link, start, table.card is None)
+
+    def _zeros(self) -> Array:
+        with module_on(self._table.card) as xp:
+            return xp.zeros((self._table.shape[0], self._booster.forest.output_count), np.float64)
+
+    def _start(self, init_score: Any) -> Array | None:
+        if init_score is None:
+            return None
+        initial_scores, start = self._booster.forest.initial_scores, self._zeros()
+        columns = as_columns(init_score, "init_score", len(start))
+        if len(columns) != len(initial_scores):
+            raise ValueError(
+                f"init_score must have {len(initial_scores)} column(s), one for each raw score."
+            )
+        backend = backend_beside(start)
+        with backend.session():
+            for output, own in enumerate(columns):
+                offsets = bounded_numbers(backend, own, "init_score")
+                start[:, output] = offsets + initial_scores[output]
+        return start
+
+    def _answer(self, link: Link, sums: Array, start: Array | None, round_count: int) -> Array:
+        backend = backend_beside(sums)
+        with backend.session():
+            if not self._booster.averaged:
+                return _squeezed(backend.apply_link(link, sums.copy()))
+            base = backend.asarray(self._booster.forest.initial_scores) if start is None else start
+            return _squeezed(backend.apply_link(link, base + sums / round_count))
+
+
+def _squeezed(answers: Array) -> Array:
+    return answers.reshape(len(answers)) if answers.shape[1] == 1 else answers

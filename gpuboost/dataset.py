@@ -1,18 +1,19 @@
 """Training data: as the user gave it, or binned once for many fits."""
 
-from dataclasses import InitVar, dataclass, fields
+from collections.abc import Sequence
+from dataclasses import InitVar, dataclass, field, fields
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.memory import card_of, module_of
-from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.memory import module_of
+from gpuboost.backends.protocol import Array, Backend, Bins
 from gpuboost.backends.selection import backend_for_training
-from gpuboost.data.arrays import as_vector, open_data
+from gpuboost.data.arrays import open_data
 from gpuboost.data.binning import Binned, bin_data
 from gpuboost.data.frames import Frame
 from gpuboost.data.tables import BaseTable
-from gpuboost.data.targets import prepare_weights
+from gpuboost.data.targets import RowInfo, prepare_weights
 from gpuboost.params import DataParams, check_params
 from gpuboost.tracing import phase
 
@@ -22,19 +23,19 @@ class Unbinned:
     """Data whose shapes agree."""
 
     data: Frame | BaseTable
-    y: Array
-    sample_weight: Array | None
+    info: RowInfo
 
     @classmethod
-    def of(cls, X: Any, y: Any, weights: Any, params: DataParams, *, labels: bool) -> "Unbinned":
-        data = open_data(X, min_rows=1, has_categories=params.categorical_features is not None)
-        y = as_vector(y, "y", data.shape[0], labels=labels)
-        if weights is not None:
-            weights = as_vector(weights, "sample_weight", data.shape[0])
-        return cls(data, y, weights)
+    def of(cls, X: Any, *row_info: Any, has_categories: bool, labels: bool) -> "Unbinned":
+        data = open_data(X, min_rows=1, has_categories=has_categories)
+        return cls(data, RowInfo.of(data.shape[0], *row_info, labels=labels))
 
-    def choose_backend(self, params: DataParams) -> Backend:
-        cards = self.data.card, card_of(self.y), card_of(self.sample_weight)
+    @property
+    def cards(self) -> list[int | None]:
+        return [self.data.card, *self.info.cards]
+
+    def choose_backend(self, params: DataParams, others: Sequence["Source"] = ()) -> Backend:
+        cards = [card for own in (self, *others) for card in own.cards]
         return backend_for_training(params.device, cards, params.n_jobs)
 
 
@@ -42,21 +43,28 @@ class Unbinned:
 class Dataset(DataParams):
     """A table that is binned once, in the memory of `device`, for any number of fits.
 
-    `estimator.fit(dataset)` gives the model that `estimator.fit(X, y, sample_weight)` would. The
-    dataset copies `y` and the weights, and keeps no reference to `X`.
+    `estimator.fit(dataset)` gives the model that `estimator.fit(X, y, ...)` would. The dataset
+    copies `y`, the weights, the offsets and the query ids, and keeps no reference to `X`.
     """
 
     X: InitVar[Any]
-    y: Any
-    sample_weight: Any = None
+    y: InitVar[Any]
+    sample_weight: InitVar[Any] = None
+    init_score: InitVar[Any] = field(default=None, kw_only=True)
+    qid: InitVar[Any] = field(default=None, kw_only=True)
 
-    def __post_init__(self, X: Any) -> None:
+    def __post_init__(self, X: Any, y: Any, sample_weight: Any, init_score: Any, qid: Any) -> None:
         check_params(self)
-        if self.y is None:
+        if y is None:
             raise ValueError("A Dataset requires y to be passed, but the target y is None.")
-        source = Unbinned.of(X, self.y, self.sample_weight, self, labels=True)
-        self.shape = source.data.shape
-        self.y, self.sample_weight = _copy(source.y), _copy(source.sample_weight)
+        coded = self.categorical_features is not None
+        source = Unbinned.of(
+            X, y, sample_weight, init_score, qid, has_categories=coded, labels=True
+        )
+        self.shape, own = source.data.shape, source.info
+        offsets = tuple(map(_copy, own.init_score))
+        self.info = RowInfo(_copy(own.y), _copy(own.sample_weight), offsets, _copy(own.qid))
+        self.cards = self.info.cards
         backend = source.choose_backend(self)
         self.device_ = backend.name
         self.categorical_features = _comparable(self.categorical_features)
@@ -64,11 +72,16 @@ class Dataset(DataParams):
             self.binned = self._bin(backend, source)
 
     def _bin(self, backend: Backend, source: Unbinned) -> Binned:
-        weights = source.sample_weight
-        rows = None if weights is None else prepare_weights(backend, weights)[1]
-        return bin_data(backend, source.data, rows, self)
+        _, rows = prepare_weights(backend, source.info.sample_weight)
+        binned = bin_data(backend, source.data, rows, self, hash_rows=source.info.qid is not None)
+        bins = binned.bins
+        *stored, tie_breaks = (
+            None if array is None else backend.detach(array)
+            for array in (bins.columns, bins.row_starts, bins.entries, binned.tie_breaks)
+        )
+        return Binned(binned.binning, Bins(bins.storage, *stored), tie_breaks)
 
-    def choose_backend(self, params: DataParams) -> Backend:
+    def choose_backend(self, params: DataParams, others: Sequence["Source"] = ()) -> Backend:
         """Also refuses parameters that ask for other bins. Those at their default ask for none."""
         for name in _FIXED:
             wanted, fixed = _comparable(getattr(params, name)), getattr(self, name)
@@ -82,7 +95,7 @@ class Dataset(DataParams):
                 f"device is {params.device!r}, but the Dataset is on {self.device_}. "
                 "Set it on the Dataset."
             )
-        cards = card_of(self.y), card_of(self.sample_weight)
+        cards = [card for own in (self, *others) for card in own.cards]
         return backend_for_training(self.device_, cards, params.n_jobs)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -94,7 +107,8 @@ class Dataset(DataParams):
         return f"<Dataset of {self.shape[0]:,} rows × {self.shape[1]:,} columns on {self.device_}>"
 
 
-_FIXED = [field.name for field in fields(DataParams) if field.name not in ("device", "n_jobs")]
+Source = Dataset | Unbinned
+_FIXED = [own.name for own in fields(DataParams) if own.name not in ("device", "n_jobs")]
 
 
 def _copy(vector: Array | None) -> Array | None:

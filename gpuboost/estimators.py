@@ -1,8 +1,9 @@
 """The scikit-learn estimators, and `load`."""
 
 import os
+from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
@@ -12,44 +13,74 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
-from gpuboost.booster import Booster
-from gpuboost.dataset import Dataset, Unbinned
+from gpuboost.backends.queries import Queries
+from gpuboost.backends.selection import backend_beside
+from gpuboost.booster import Batch, Booster, Curves
+from gpuboost.boosting.fit import EvalSets, fit_booster, open_source
+from gpuboost.boosting.loop import Interrupted
+from gpuboost.data.arrays import as_vector
+from gpuboost.data.targets import RowInfo, prepare_targets
+from gpuboost.errors import prefixed_errors
 from gpuboost.formats.expect import brief, require
 from gpuboost.formats.model_file import (
     FilePath,
     SavedEstimator,
     SavedModel,
-    prefixed_errors,
     read_model,
     write_model,
 )
-from gpuboost.params import Params, check_params
-from gpuboost.training import fit_booster
+from gpuboost.objectives.metrics import NDCG_DEPTH, Ndcg
+from gpuboost.params import ClassifierParams, Params, RankerParams, RegressorParams, check_params
 
 
 class _GPUBoostEstimator(Params, BaseEstimator):
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        init_score: Any = None,
+        eval_set: Any = None,
+        eval_sample_weight: Any = None,
+        eval_init_score: Any = None,
+        callbacks: Any = None,
+        init_model: Any = None,
+    ) -> Self:
         """Trains on an array, a sparse matrix or a data frame, on the host or on a GPU; or on a
-        `Dataset`, which brings its own `y` and weights.
+        `Dataset`, which brings its own `y`, weights and offsets.
 
-        NaN and null in `X` are missing values. Rows of weight 0 are dropped, and the other weights
-        are divided by their median. If the fit fails, the estimator keeps the model that it had.
+        Rows of weight 0 are dropped, and the other weights are divided by their median.
+        `init_score` is added to the raw scores. `eval_set` is a list of (X, y), and the other
+        `eval_` arguments are lists beside it. `init_model` is an estimator, a booster or a model
+        file, to which `n_estimators` rounds are added.
+
+        If the fit fails, the estimator keeps the model that it had. After Ctrl-C it has the rounds
+        that were finished.
         """
+        sets = EvalSets(
+            eval_set=eval_set,
+            eval_sample_weight=eval_sample_weight,
+            eval_init_score=eval_init_score,
+        )
+        return self._fit(X, (y, sample_weight, init_score, None), sets, callbacks, init_model)
+
+    def _fit(
+        self, X: Any, row_info: tuple[Any, ...], sets: EvalSets, callbacks: Any, init_model: Any
+    ) -> Self:
         check_params(self)
-        classify = isinstance(self, ClassifierMixin)
-        if isinstance(X, Dataset):
-            if y is not None or sample_weight is not None:
-                raise ValueError("A Dataset has its own y and sample_weight. Pass it alone.")
-            source: Dataset | Unbinned = X
-        elif y is None:
-            raise ValueError(
-                f"{type(self).__name__} requires y to be passed, but the target y is None."
-            )
-        else:
-            source = Unbinned.of(X, y, sample_weight, self, labels=classify)
-        self.booster_, classes, self.device_ = fit_booster(self, source, classify=classify)
-        if classes is not None:
-            self.classes_ = classes
+        start = None if init_model is None else _as_booster(init_model)
+        coded = self.categorical_features is not None or bool(start and start.schema.kinds)
+        source = open_source(self, X, *row_info, has_categories=coded)
+        eval_sets = sets.open(self, has_categories=coded)
+        backend = source.choose_backend(self, eval_sets)
+        try:
+            self.booster_ = fit_booster(backend, self, source, eval_sets, callbacks, start)
+        except Interrupted as interrupt:
+            if interrupt.boosters:
+                self.booster_, self.device_ = interrupt.boosters[0], backend.name
+            raise
+        self.device_ = backend.name
         return self
 
     def save(self, path: FilePath) -> None:
@@ -60,14 +91,29 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         check_is_fitted(self, "booster_")
         base = next(kind for kind in _SAVED_CLASSES.values() if isinstance(self, kind))
         parameters = {field.name: getattr(self, field.name) for field in fields(base)}
-        classes = np.asarray(self.classes_) if isinstance(self, ClassifierMixin) else None
-        own, booster = (
-            SavedEstimator(base.__name__, parameters, classes, self.device_),
-            self.booster_,
-        )
+        own = SavedEstimator(base.__name__, parameters, self.device_)
         with prefixed_errors("Cannot save the model"):
             check_params(base(**parameters))
-            write_model(SavedModel(booster.forest, booster.loss, booster.schema, own), path)
+            write_model(SavedModel(**vars(self.booster_), estimator=own), path)
+
+    def apply(self, X: Any) -> Array:
+        """(rows, trees): the node at which each row ends. Trees are by round, then by class."""
+        return self._batch(X).leaves()
+
+    @property
+    def best_iteration_(self) -> int:
+        """How many rounds the model has: up to the best under early stopping, otherwise all."""
+        return self._booster.round_count
+
+    @property
+    def evals_result_(self) -> Curves:
+        return self._booster.evals_result
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """Each column's share of the `importance_type`."""
+        amounts = self._booster.feature_importances(self.importance_type)
+        return amounts / amounts.sum() if amounts.any() else amounts
 
     @property
     def n_features_in_(self) -> int:
@@ -80,9 +126,13 @@ class _GPUBoostEstimator(Params, BaseEstimator):
             raise AttributeError("feature_names_in_ exists only after a fit on a data frame.")
         return np.array(self.booster_.schema.names, object)
 
-    def _predict(self, X: Any, *, raw_score: bool) -> Array:
-        check_is_fitted(self)
-        return self.booster_._predict(X, raw_score, self.device, self.n_jobs, type(self).__name__)
+    @property
+    def _booster(self) -> Booster:
+        check_is_fitted(self, "booster_")
+        return self.booster_
+
+    def _batch(self, X: Any) -> Batch:
+        return Batch(self._booster, X, self.device, self.n_jobs, type(self).__name__)
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -91,64 +141,139 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         return tags
 
 
+class _NumberPredictor(_GPUBoostEstimator):
+    def predict(self, X: Any, *, init_score: Any = None) -> Array:
+        """One float64 for each row: a CuPy array for input on a GPU, a NumPy array otherwise."""
+        return self._batch(X).predict(False, init_score)
+
+    def staged_predict(self, X: Any, *, init_score: Any = None) -> Iterator[Array]:
+        """What `predict` would give after each round."""
+        return self._batch(X).stages(False, init_score)
+
+
 @dataclass(kw_only=True, eq=False, repr=False)
-class GPUBoostRegressor(RegressorMixin, _GPUBoostEstimator):
-    """Gradient-boosted trees for regression. `gpuboost.params.Params` describes the parameters.
+class GPUBoostRegressor(RegressorMixin, _NumberPredictor, RegressorParams):
+    """Gradient-boosted trees for regression. `gpuboost.params` describes the parameters.
 
     After `fit`, `booster_` is the model and `device_` says where it was trained.
     """
 
-    objective: Literal["squared_error"] = "squared_error"
-    """The regressor's loss."""
-
-    def predict(self, X: Any) -> Array:
-        """One float64 for each row: a CuPy array for input on a GPU, a NumPy array otherwise."""
-        return self._predict(X, raw_score=False)
-
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
-        return r2_score(to_host(y), to_host(self.predict(X)), sample_weight=to_host(sample_weight))
+        return _host_score(r2_score, self.predict(X), y, sample_weight)
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
-class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator):
-    """Gradient-boosted trees for two or more classes. `gpuboost.params.Params` describes the
-    parameters.
+class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
+    """Gradient-boosted trees for two or more classes. `gpuboost.params` describes the parameters.
 
     After `fit`, `booster_` is the model, `classes_` holds the sorted labels and `device_` says
     where it was trained. Input on a GPU is answered with CuPy arrays.
     """
 
-    objective: Literal["log_loss"] = "log_loss"
-    """The classifier's loss: logistic for two classes, softmax for more."""
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.asarray(self._booster.classes)
 
-    def decision_function(self, X: Any) -> Array:
-        """Raw scores: the log-odds of the second class, or one column for each of more classes."""
-        return self._predict(X, raw_score=True)
+    def decision_function(self, X: Any, *, init_score: Any = None) -> Array:
+        """Raw scores: the log-odds of the second class, or one column for each of more classes.
+        Under the exponential loss they are half the log-odds."""
+        return self._batch(X).predict(True, init_score)
 
-    def predict_proba(self, X: Any) -> Array:
+    def predict_proba(self, X: Any, *, init_score: Any = None) -> Array:
         """Probabilities, with the columns in the order of `classes_`."""
-        return self._predict(X, raw_score=False)
+        return self._batch(X).predict(False, init_score)
 
-    def predict(self, X: Any) -> Array:
+    def predict(self, X: Any, *, init_score: Any = None) -> Array:
         """The most probable label. Labels that a GPU cannot hold, like text, come as NumPy."""
-        scores = self.decision_function(X)
+        return self._labels(self.decision_function(X, init_score=init_score))
+
+    def staged_predict_proba(self, X: Any, *, init_score: Any = None) -> Iterator[Array]:
+        """What `predict_proba` would give after each round."""
+        return self._batch(X).stages(False, init_score)
+
+    def staged_predict(self, X: Any, *, init_score: Any = None) -> Iterator[Array]:
+        """What `predict` would give after each round."""
+        return map(self._labels, self._batch(X).stages(True, init_score))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of rows with the right label."""
+        return _host_score(accuracy_score, self.predict(X), y, sample_weight)
+
+    def _labels(self, scores: Array) -> Array:
         with module_of(scores) as xp:
             chosen = (scores > 0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
             if self.classes_.dtype.kind in "biuf" and self.classes_.itemsize <= 8:
                 return xp.asarray(self.classes_)[chosen]
         return self.classes_[to_host(chosen)]
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """The share of rows with the right label."""
-        predicted = to_host(self.predict(X))
-        return accuracy_score(to_host(y), predicted, sample_weight=to_host(sample_weight))
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class GPUBoostRanker(_NumberPredictor, RankerParams):
+    """Gradient-boosted trees that order the rows of each query. A higher score ranks first."""
+
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        sample_weight: Any = None,
+        *,
+        qid: Any = None,
+        init_score: Any = None,
+        eval_set: Any = None,
+        eval_qid: Any = None,
+        eval_sample_weight: Any = None,
+        eval_init_score: Any = None,
+        callbacks: Any = None,
+        init_model: Any = None,
+    ) -> Self:
+        """As `GPUBoostRegressor.fit`. `y` holds grades from 0 up, and `qid` labels each row's
+        query, in any order."""
+        sets = EvalSets(
+            eval_set=eval_set,
+            eval_sample_weight=eval_sample_weight,
+            eval_init_score=eval_init_score,
+            eval_qid=eval_qid,
+        )
+        return self._fit(X, (y, sample_weight, init_score, qid), sets, callbacks, init_model)
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
+        """The mean NDCG@10 of the queries."""
+        if qid is None:
+            raise ValueError("A ranking needs the query of each row: pass qid.")
+        scores = self.predict(X)
+        info = RowInfo.of(len(scores), y, sample_weight, None, qid, labels=False)
+        backend = backend_beside(scores)
+        with backend.session():
+            targets = prepare_targets(backend, info, classify=False)
+            queries = Queries(backend.xp, targets.queries, targets.values, NDCG_DEPTH)
+            ndcg = Ndcg(backend, queries, targets)
+            return ndcg(scores if targets.rows is None else scores[targets.rows])
 
 
-_SAVED_CLASSES = {kind.__name__: kind for kind in (GPUBoostClassifier, GPUBoostRegressor)}
+def _host_score(metric: Any, predictions: Array, y: Any, weights: Any) -> float:
+    y = to_host(as_vector(y, "y", len(predictions), labels=True))
+    if weights is not None:
+        weights = to_host(as_vector(weights, "sample_weight", len(predictions)))
+    return float(metric(y, to_host(predictions), sample_weight=weights))
 
 
-def load(path: FilePath) -> GPUBoostClassifier | GPUBoostRegressor | Booster:
+def _as_booster(model: Any) -> Booster:
+    model = load(model) if isinstance(model, str | os.PathLike) else model
+    if not isinstance(model, Booster | _GPUBoostEstimator):
+        raise TypeError(
+            f"init_model must be a gpuboost model or its file, got a {type(model).__name__}."
+        )
+    return model if isinstance(model, Booster) else model._booster
+
+
+Estimator = GPUBoostClassifier | GPUBoostRanker | GPUBoostRegressor
+_SAVED_CLASSES = {
+    own.__name__: own for own in (GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor)
+}
+
+
+def load(path: FilePath) -> Estimator | Booster:
     """The estimator or booster that `save` wrote, in this release or an earlier one.
 
     It needs no GPU and runs no code from the file. A truncated, corrupt, foreign or newer file
@@ -157,17 +282,17 @@ def load(path: FilePath) -> GPUBoostClassifier | GPUBoostRegressor | Booster:
     name = os.fspath(path)
     with open(name, "rb") as file, prefixed_errors(f"Cannot load {name!r}"):
         saved = read_model(file)
-        booster = Booster(saved.forest, saved.loss, saved.schema)
+        booster = Booster(**saved.booster_fields)
         return booster if saved.estimator is None else _restore(saved.estimator, booster)
 
 
-def _restore(saved: SavedEstimator, booster: Booster) -> GPUBoostClassifier | GPUBoostRegressor:
+def _restore(saved: SavedEstimator, booster: Booster) -> Estimator:
     name = saved.class_name
     require(name in _SAVED_CLASSES, f"it holds the unknown estimator {brief(name)}")
     kind = _SAVED_CLASSES[name]
     require(
-        issubclass(kind, ClassifierMixin) == (saved.classes is not None),
-        f"a {name} cannot have the loss {booster.loss.name.lower()}",
+        issubclass(kind, ClassifierMixin) == (booster.classes is not None),
+        f"a {name} cannot have the link {booster.link.name.lower()}",
     )
     unknown = sorted(saved.parameters.keys() - {field.name for field in fields(kind)})
     require(
@@ -177,6 +302,4 @@ def _restore(saved: SavedEstimator, booster: Booster) -> GPUBoostClassifier | GP
     estimator = kind(**saved.parameters)
     check_params(estimator)
     estimator.booster_, estimator.device_ = booster, saved.device
-    if saved.classes is not None:
-        estimator.classes_ = saved.classes
     return estimator

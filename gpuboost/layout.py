@@ -13,6 +13,24 @@ class Loss(IntEnum):
     SQUARED_ERROR = 0
     LOGISTIC = 1
     SOFTMAX = 2
+    ABSOLUTE_ERROR = 3
+    HUBER = 4
+    QUANTILE = 5
+    TWEEDIE = 6  # Poisson at the power 1, and gamma at 2
+    EXPONENTIAL = 7
+    LAMBDARANK = 8
+    CUSTOM = 9
+    ERROR_RATE = 10  # only measured
+
+
+class Link(IntEnum):
+    """What a raw score is of the prediction."""
+
+    IDENTITY = 0
+    LOG = 1
+    LOGIT = 2
+    HALF_LOGIT = 3
+    SOFTMAX = 4
 
 
 class Value(IntEnum):
@@ -41,6 +59,18 @@ INVERSE_LN2 = 1.4426950408889634
 LN2_HIGH = 0.693145751953125  # so few bits that a whole multiple of it is exact
 LN2_LOW = 1.4286068203094173e-06
 EXP_LIMIT = 700.0  # exp stays a normal number within this
+TAME_EXP_LIMIT = 240.0  # times any target and weight, exp stays finite within this
+SQRT2_BITS = 0x3FF6A09E667F3BCD
+LOG_TERMS = 11
+
+# Exact sums
+SUM_LIMBS = 3
+SUM_LIMB_BITS = 30  # 2^32 such limbs add up within an int64
+MAX_SUM_EXPONENT = 2000  # biased; a sum with a larger value counts as infinite
+
+# LambdaRank
+RANKED_TOP = 30  # a pair counts if one of its rows ranks so high
+RANK_SOFTENING = 0.01  # a pair's weight is divided by this plus the gap between its scores
 
 # The constants of SplitMix64 (Steele, Lea and Flood), with Stafford's mixing factors.
 HASH_STEP = 0x9E3779B97F4A7C15
@@ -67,6 +97,7 @@ MIN_UNIT_EXPONENT = -800  # the ratio of two units stays finite
 # Trees
 LEAF = -1
 ROOT_PATH = 0
+MAX_GROUP_WORDS = 256  # of 64 interaction groups each
 ROUNDING_NOISE = 2.0**-49  # a gain under this share of its terms is only their rounding error
 
 # Categories
@@ -83,6 +114,7 @@ WARP_SIZE = 32
 ROW_THREADS = 256
 ROWS_PER_THREAD = 8
 CHUNK_ROWS = ROW_THREADS * ROWS_PER_THREAD
+SEARCH_THREADS = 128  # few, since each takes many registers
 PLAN_THREADS = 512
 MAX_BATCH = PLAN_THREADS // 2
 DIGIT_BITS = 11
@@ -107,6 +139,14 @@ Feature = _record(
     subset_index="i4",  # among the categorical features, or NONE
     has_entries="i4",
 )
+
+FeatureRule = _record(
+    id="i8",  # the user's number for the feature, which does not depend on how X is stored
+    direction="i4",  # of its monotone constraint
+    has_edges="i4",
+)
+
+Bounds = _record(lower="f8", upper="f8")  # of a node's value, in the tree's units
 
 Sums = _record(gradient="i8", hessian="i8", count="i8")
 
@@ -137,6 +177,7 @@ Candidate = _record(left=Sums, bin="i4", missing_left="i4")
 Node = _record(
     gain="f8",
     path="u8",  # a hash of the turns from the root
+    bounds=Bounds,
     total=Sums,
     left=Sums,
     feature="i4",

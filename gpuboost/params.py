@@ -1,44 +1,18 @@
 """Every parameter, declared once with its type, range, default and meaning."""
 
-import math
-import numbers
-import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields
-from typing import Annotated, Any, Literal, get_args, get_origin, get_type_hints
+from functools import cache
+from typing import Annotated, Any, ClassVar, Literal, get_type_hints
 
 import numpy as np
 
+from gpuboost.hints import Pattern, Range, check_value
 from gpuboost.limits import MAX_LEAVES, MAX_ROWS
 
-
-@dataclass(frozen=True)
-class Range:
-    low: float
-    high: float = math.inf
-    above_low: bool = False
-
-    def __contains__(self, value: float) -> bool:
-        low_holds = value > self.low if self.above_low else value >= self.low
-        return low_holds and value <= self.high and value < math.inf
-
-    def __str__(self) -> str:
-        low = f"{'above' if self.above_low else 'at least'} {self.low}"
-        return low if self.high == math.inf else f"{low} and at most {self.high}"
-
-
-@dataclass(frozen=True)
-class Pattern:
-    expression: str
-    description: str
-
-    def __contains__(self, value: str) -> bool:
-        return re.fullmatch(self.expression, value) is not None
-
-    def __str__(self) -> str:
-        return self.description
-
-
+Share = Annotated[float, Range(0, 1, above_low=True)]
+ImportanceType = Literal["gain", "split", "cover"]
+Function = Callable[..., Any]
 Penalty = Annotated[float, Range(0, 1e300)]
 DeviceName = Annotated[
     str, Pattern(r"auto|cpu|cuda(:[0-9]+)?", "'auto', 'cpu', 'cuda' or 'cuda:N'")
@@ -71,20 +45,30 @@ class DataParams:
 
 @dataclass(kw_only=True, eq=False, repr=False)
 class Params(DataParams):
+    takes_labels: ClassVar[bool] = False
+
     n_estimators: Annotated[int, Range(1, 10**7)] = 100
     """Boosting rounds. With more than two classes, a round grows one tree for each."""
 
     learning_rate: Annotated[float, Range(0, above_low=True)] = 0.1
     """Multiplies every leaf value."""
 
+    boosting_type: Literal["gbdt", "rf"] = "gbdt"
+    """'gbdt' fits each tree to what the earlier ones left. 'rf' averages independent trees, and
+    needs subsample or a colsample below 1."""
+
+    grow_policy: Literal["leafwise", "depthwise"] = "leafwise"
+    """'leafwise' takes the split with the highest gain next. 'depthwise' finishes each level
+    first. Both stop at num_leaves."""
+
     num_leaves: Annotated[int, Range(2, MAX_LEAVES)] = 31
-    """The most leaves in a tree. The split with the highest gain is always taken first."""
+    """The most leaves in a tree."""
 
     max_depth: Annotated[int, Range(-1)] | None = -1
     """The most splits between the root and a leaf. -1, 0 and None set no limit."""
 
     min_child_samples: Annotated[int, Range(0, MAX_ROWS)] = 20
-    """The fewest rows in a leaf, counted exactly. Under GOSS, only sampled rows count."""
+    """The fewest rows in a leaf, counted exactly. Only sampled rows count."""
 
     min_child_weight: Penalty = 1e-3
     """The least sum of hessians in a leaf."""
@@ -99,87 +83,144 @@ class Params(DataParams):
     """L2 penalty on leaf values, the λ of the gain."""
 
     max_delta_step: Penalty | Literal["auto"] = "auto"
-    """Bounds a leaf's value before the learning rate. 0 sets no bound. 'auto' is 2 for log loss,
-    which keeps rare classes from diverging, and no bound for squared error."""
+    """Bounds a leaf's value before the learning rate. 0 sets no bound. 'auto' is 2 when
+    boosting classes or a loss with a log link, which keeps rare events from diverging, and
+    otherwise no bound."""
+
+    monotone_constraints: Sequence[int] | Mapping[Any, int] | None = None
+    """1 where the raw score must never fall as a column rises, -1 where it must never rise, and
+    0 elsewhere: one for each column, or a dict by name or position."""
+
+    interaction_constraints: Sequence[Sequence[Any]] | None = None
+    """Groups of columns, by name or position. The splits on a path all come from one group, and a
+    column in no group is used only alone."""
 
     data_sample_strategy: Literal["bagging", "goss"] = "bagging"
-    """'bagging' uses every row. After the first 1 / learning_rate rounds, 'goss' keeps the rows
-    with the largest |gradient * hessian|, summed over classes, and draws some of the others."""
+    """'bagging' samples by subsample. After the first 1 / learning_rate rounds, 'goss' keeps the
+    rows with the largest |gradient * hessian|, summed over classes, and draws some others."""
 
-    top_rate: Annotated[float, Range(0, 1, above_low=True)] = 0.2
+    subsample: Share = 1.0
+    """The chance that a row is in a round's sample."""
+
+    top_rate: Share = 0.2
     """The share of all rows that GOSS keeps."""
 
-    other_rate: Annotated[float, Range(0, 1, above_low=True)] = 0.1
+    other_rate: Share = 0.1
     """The share of all rows that GOSS draws from the others."""
 
+    colsample_bytree: Share = 1.0
+    """The share of the columns that a round's trees may use."""
+
+    colsample_bynode: Share = 1.0
+    """The share of the columns open to a node that it may split on."""
+
+    early_stopping_rounds: Annotated[int, Range(1)] | None = None
+    """Stops after so many rounds without a better first metric on the last evaluation set, and
+    keeps the rounds up to the best."""
+
+    validation_fraction: Annotated[float, Range(0, 1, above_low=True, below_high=True)] | None = (
+        None
+    )
+    """The share of the rows to hold out as the last evaluation set. Early stopping with no other
+    set holds out 0.1."""
+
+    tol: Penalty = 0.0
+    """For early stopping, a metric is better only by more than this."""
+
+    eval_metric: str | Function | Sequence[Any] | None = None
+    """A metric's name, a function, or a list of those. By default the objective's own loss."""
+
+    importance_type: ImportanceType = "gain"
+    """What feature_importances_ measures: the gain, the number or the hessians of the splits."""
+
     random_state: Annotated[int, Range(0, 2**64 - 1)] | np.random.RandomState | None = None
-    """Seeds GOSS. None is the same as 0, so that a fit is repeatable."""
+    """Seeds every sample of rows and columns. None is the same as 0, so a fit is repeatable."""
 
     verbose: int = 0
-    """Above 0, reports the device and the time of each phase on standard error."""
+    """Above 0, reports the device and the time of each phase on standard error. Below 0, hides the
+    progress bar that long fits show on a terminal."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RegressorParams(Params):
+    objective: (
+        Literal[
+            "squared_error", "absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie"
+        ]
+        | Function
+    ) = "squared_error"
+    """The regressor's loss."""
+
+    alpha: Annotated[float, Range(0, 1e100, above_low=True)] = 0.9
+    """The quantile, below 1; or the size of error at which Huber's loss turns linear."""
+
+    tweedie_variance_power: Annotated[float, Range(1, 2)] = 1.5
+    """From 1, which is Poisson's loss, to 2, which is the gamma loss."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class ClassifierParams(Params):
+    takes_labels: ClassVar[bool] = True
+
+    objective: Literal["log_loss", "exponential"] | Function = "log_loss"
+    """The classifier's loss. 'exponential' is AdaBoost's, for two classes."""
+
+    class_weight: Literal["balanced"] | Mapping[Any, float] | None = None
+    """Multiplies the weights of the training rows by class. 'balanced' gives every class the same
+    total."""
+
+
+@dataclass(kw_only=True, eq=False, repr=False)
+class RankerParams(Params):
+    objective: Literal["lambdarank"] | Function = "lambdarank"
+    """The ranker's loss."""
 
 
 def check_params(params: DataParams) -> None:
-    """Raises a ValueError that names the first parameter out of its range."""
-    hints = get_type_hints(type(params), include_extras=True)
+    """Raises a ValueError that names the first parameter out of its range or without effect."""
     for field in fields(params if isinstance(params, Params) else DataParams):
-        check_value(field.name, getattr(params, field.name), hints[field.name])
+        check_one(params, field.name, getattr(params, field.name))
     if params.n_jobs == 0:
         raise ValueError("n_jobs must not be 0: use 1 for one thread, or -1 for every core.")
-    if not isinstance(params, Params):
-        return
-    if params.data_sample_strategy == "goss":
-        if params.top_rate + params.other_rate > 1:
-            raise ValueError(
-                "top_rate + other_rate must be at most 1, "
-                f"got {params.top_rate} + {params.other_rate}."
-            )
-    elif (params.top_rate, params.other_rate) != (Params.top_rate, Params.other_rate):
+    if isinstance(params, Params):
+        _check_together(params)
+
+
+def check_one(params: DataParams, name: str, value: Any) -> None:
+    kind: type = type(params)
+    check_value(name, value, _hints_of(kind)[name])
+
+
+@cache
+def _hints_of(kind: type) -> dict[str, Any]:
+    return get_type_hints(kind, include_extras=True)
+
+
+def _check_together(params: Params) -> None:
+    is_goss, is_forest = params.data_sample_strategy == "goss", params.boosting_type == "rf"
+    metrics = params.eval_metric
+    metrics = [metrics] if isinstance(metrics, str | None) or callable(metrics) else list(metrics)
+    losses = [getattr(params, "objective", None), *metrics]
+    for name, applies, condition in (
+        ("top_rate", is_goss, "data_sample_strategy='goss'"),
+        ("other_rate", is_goss, "data_sample_strategy='goss'"),
+        ("subsample", not is_goss, "data_sample_strategy='bagging'"),
+        ("learning_rate", not is_forest, "boosting_type='gbdt'"),
+        ("data_sample_strategy", not is_forest, "boosting_type='gbdt'"),
+        ("tol", params.early_stopping_rounds is not None, "early_stopping_rounds"),
+        ("alpha", "huber" in losses or "quantile" in losses, "the huber or the quantile loss"),
+        ("tweedie_variance_power", "tweedie" in losses, "the tweedie loss"),
+    ):
+        if not applies and getattr(params, name, None) != getattr(type(params), name, None):
+            raise ValueError(f"{name} takes effect only with {condition}.")
+    if params.top_rate + params.other_rate > 1:
         raise ValueError(
-            "top_rate and other_rate take effect only with data_sample_strategy='goss'."
+            f"top_rate + other_rate must be at most 1, got {params.top_rate} + {params.other_rate}."
         )
-
-
-def check_value(name: str, value: Any, hint: Any) -> None:
-    if not _accepts(hint, value):
-        raise ValueError(f"{name} must be {describe(hint)}, got {value!r}.")
-
-
-_NUMBER_KINDS = {int: (numbers.Integral, "an integer"), float: (numbers.Real, "a number")}
-
-
-def _accepts(hint: Any, value: Any) -> bool:
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        if not _accepts(arguments[0], value) or isinstance(value, bool):  # True is no count
-            return False
-        # In a narrow NumPy type, the limits themselves would overflow.
-        return (value.item() if isinstance(value, np.generic) else value) in arguments[1]
-    if origin is Literal:
-        return isinstance(value, str) and value in arguments
-    if origin is Sequence:
-        return isinstance(value, Collection) and not isinstance(value, str | bytes | Mapping)
-    if hint is bool:
-        return isinstance(value, bool | np.bool_)
-    if arguments:
-        return any(_accepts(option, value) for option in arguments)
-    if isinstance(value, np.timedelta64):  # which NumPy registers as an integer
-        return False
-    return isinstance(value, _NUMBER_KINDS[hint][0] if hint in _NUMBER_KINDS else hint)
-
-
-def describe(hint: Any) -> str:
-    """The values that a parameter's type allows, in words."""
-    origin, arguments = get_origin(hint), get_args(hint)
-    if origin is Annotated:
-        kind, limit = arguments
-        return str(limit) if kind is str else f"{describe(kind)} that is {limit}"
-    if origin is Literal:
-        return " or ".join(map(repr, arguments))
-    if origin is Sequence:
-        return "a list"
-    if arguments:
-        return ", or ".join(map(describe, arguments))
-    if hint in _NUMBER_KINDS:
-        return _NUMBER_KINDS[hint][1]
-    return "None" if hint is type(None) else f"a {hint.__name__}"
+    if isinstance(params, RegressorParams) and "quantile" in losses and params.alpha >= 1:
+        raise ValueError(f"alpha must be below 1 for the quantile loss, got {params.alpha}.")
+    if is_forest and params.subsample == params.colsample_bytree == params.colsample_bynode == 1:
+        raise ValueError(
+            "With boosting_type='rf' every tree would be the same. Set subsample, "
+            "colsample_bytree or colsample_bynode below 1."
+        )

@@ -12,14 +12,18 @@ _WORD = 2**64 - 1
 
 class Purpose(IntEnum):
     BIN_SAMPLE = 0
-    GOSS = 1
+    ROW_SAMPLE = 1
+    TREE_FEATURES = 2
+    NODE_FEATURES = 3
+    HOLD_OUT = 4
 
 
 def hash_counter(key: int, counter: Any) -> Any:
     """The counter-th number of the stream `key`, for a Python int or an array of uint64."""
-    bits = (key + (counter + 1) * HASH_STEP) & _WORD
-    bits = ((bits ^ (bits >> 30)) * HASH_FIRST_FACTOR) & _WORD
-    bits = ((bits ^ (bits >> 27)) * HASH_SECOND_FACTOR) & _WORD
+    word: Any = int if isinstance(counter, int) else np.uint64  # CuPy needs the constants typed
+    bits = ((counter + 1) * word(HASH_STEP) + word(key)) & word(_WORD)
+    bits = ((bits ^ (bits >> 30)) * word(HASH_FIRST_FACTOR)) & word(_WORD)
+    bits = ((bits ^ (bits >> 27)) * word(HASH_SECOND_FACTOR)) & word(_WORD)
     return bits ^ (bits >> 31)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.edges import Edges
-from gpuboost.layout import LEAF, NO_LEVEL, SUBSET
+from gpuboost.layout import LEAF, NO_LEVEL, SUBSET, SUBSET_SIZE, GrownNode
 from gpuboost.ranges import starts_of
 
 # The root is node 0, and the children of the i-th split in best-first order are 2i + 1 and 2i + 2.
@@ -76,6 +76,57 @@ class Forest:
         nodes["subset_size"][has_subset] = np.count_nonzero(subsets != NO_LEVEL, axis=1)
         sizes = np.array([len(tree.nodes) for tree in trees], np.int64)
         return cls(nodes, sizes, initial_scores, subsets[subsets != NO_LEVEL] - 1)
+
+    def to_grown(self, edges: Edges, features: np.ndarray) -> list[GrownTree] | None:
+        """The reverse of `from_grown`, or None if some split is not one between these bins."""
+        grown = np.zeros(len(self.nodes), GrownNode)
+        for name in ("feature", "left", "missing_left", "value"):
+            grown[name] = self.nodes[name]
+        has_subset, sizes = self.nodes["has_subset"], self.nodes["subset_size"]
+        for feature in np.unique(self.nodes["feature"])[1:]:
+            own, place = self.nodes["feature"] == feature, int(np.searchsorted(features, feature))
+            if feature not in features[place : place + 1]:
+                return None
+            bounds, thresholds = np.append(edges.of(place), np.inf), self.nodes["threshold"][own]
+            bins = np.searchsorted(bounds, thresholds)
+            if not (has_subset[own] | (bounds[bins] == thresholds)).all():
+                return None
+            grown["feature"][own], grown["bin"][own] = place, bins + 1
+        grown["bin"][has_subset] = SUBSET
+        subsets = np.full((np.count_nonzero(has_subset), SUBSET_SIZE), NO_LEVEL, np.int32)
+        subsets[np.arange(SUBSET_SIZE) < sizes[has_subset, None]] = self.subset_levels + 1
+        cuts = self.roots[1:]
+        parts = np.split(grown, cuts), np.split(subsets, starts_of(has_subset)[cuts])
+        return [GrownTree(*own) for own in zip(*parts, strict=True)]
+
+    @classmethod
+    def join(cls, forests: Sequence["Forest"]) -> "Forest":
+        """The rounds of each in turn, on the initial scores of the first."""
+        nodes, sizes, levels = (
+            np.concatenate([getattr(forest, name) for forest in forests])
+            for name in ("nodes", "tree_sizes", "subset_levels")
+        )
+        return cls(nodes, sizes, forests[0].initial_scores, levels)
+
+    def rounds(self, first: int, stop: int) -> "Forest":
+        trees = slice(first * self.output_count, stop * self.output_count)
+        nodes, levels = (slice(*own[[trees.start, trees.stop]]) for own in self._tree_starts)
+        return Forest(
+            self.nodes[nodes],
+            self.tree_sizes[trees],
+            self.initial_scores,
+            self.subset_levels[levels],
+        )
+
+    @cached_property
+    def _tree_starts(self) -> tuple[np.ndarray, np.ndarray]:
+        """In `nodes`, and in `subset_levels`."""
+        nodes = starts_of(self.tree_sizes)
+        return nodes, starts_of(self.nodes["subset_size"])[nodes]
+
+    @property
+    def round_count(self) -> int:
+        return len(self.tree_sizes) // self.output_count
 
     @cached_property
     def used_features(self) -> np.ndarray:

@@ -8,10 +8,12 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from tests.support import tuned
 
 LOSSES = ("squared_error", "logistic", "softmax")
+OBJECTIVES = ("absolute_error", "huber", "quantile", "poisson", "gamma", "tweedie", "custom")
+OBJECTIVES += ("lambdarank", "lambdarank")
 DTYPES = (
     *("float16", "float32", "float64", "bool"),
     *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)),
@@ -40,7 +42,8 @@ def table(loss="squared_error", rows=600, features=5, seed=0, classes=3):
 
 def estimator(loss="squared_error", **params):
     """A small model, on the CPU unless `params` say otherwise."""
-    kind = GPUBoostRegressor if loss == "squared_error" else GPUBoostClassifier
+    kinds = {"squared_error": GPUBoostRegressor, "lambdarank": GPUBoostRanker}
+    kind = kinds.get(loss, GPUBoostClassifier)
     return kind(**{"n_estimators": 3, "num_leaves": 8, "device": "cpu"} | params)
 
 
@@ -48,6 +51,16 @@ def memoriser(**params):
     """One tree that gives each value of a small table a leaf, and so predicts its target."""
     exact = {"n_estimators": 1, "learning_rate": 1, "num_leaves": 300, "min_child_samples": 1}
     return estimator(**exact | params)
+
+
+def pseudo_huber(y, scores):
+    """With arithmetic that gives the same bits in NumPy and CuPy."""
+    softness = 1 + abs(scores - y)
+    return (scores - y) / softness, 1 / softness
+
+
+def largest_gap(y, predictions, sample_weight=None):
+    return abs(y - predictions).max()
 
 
 def fingerprint(model):
@@ -81,6 +94,8 @@ class Case:
     loss: str = "squared_error"
     params: dict = field(default_factory=dict)
     tuning: dict = field(default_factory=dict)
+    row_info: dict = field(default_factory=dict)
+    evaluates: bool = False
     layout: str = "rows"
     on_device: bool = False
     sparse_format: str | None = None
@@ -96,12 +111,21 @@ class Case:
 
     def dataset(self, device):
         fixed = {name: own for name, own in self.params.items() if hasattr(Dataset, name)}
-        return Dataset(self.matrix(np), self.y, self.weights, device=device, **fixed)
+        return Dataset(
+            self.matrix(np), self.y, self.weights, device=device, **fixed, **self.row_info
+        )
 
     def fit(self, device, xp=np):
         weights = None if self.weights is None else xp.asarray(self.weights)
         model = estimator(self.loss, **self.params, device=device)
-        return model.fit(self.matrix(xp), xp.asarray(self.y), sample_weight=weights)
+        X, y = self.matrix(xp), xp.asarray(self.y)
+        extras = {name: xp.asarray(values) for name, values in self.row_info.items()}
+        if self.evaluates:
+            # Other rows too, with values that the training rows lack.
+            other = replace(self, X=np.roll(self.X, 1, axis=1)).matrix(xp)
+            extras |= {f"eval_{name}": [values] * 2 for name, values in extras.items()}
+            extras |= {"eval_set": [(other, y), (X, y)], "eval_sample_weight": [None, weights]}
+        return model.fit(X, y, sample_weight=weights, **extras)
 
 
 def assert_parity(case):
@@ -118,7 +142,8 @@ def assert_parity(case):
         model = case.fit("cuda", cupy if case.on_device else np)
         assert model.device_.startswith("cuda:")
         assert fingerprint(model) == fingerprint(expected)
-        for method in ("predict", "predict_proba", "decision_function"):
+        assert model.evals_result_ == expected.evals_result_
+        for method in ("predict", "predict_proba", "decision_function", "apply"):
             if hasattr(model, method):
                 found = getattr(model, method)(case.matrix(cupy)).get()
                 assert_same_bits(found, getattr(expected, method)(plain.matrix(np)))
@@ -263,6 +288,81 @@ def _choose_tuning(case, rng):
     }
 
 
+def _choose_objective(case, rng):
+    if rng.random() < 0.45:
+        return
+    rows = len(case.y)
+    if case.loss != "squared_error":
+        case.params["class_weight"] = pick(rng, None, "balanced", {1: 7.5})
+        if case.loss == "logistic":
+            case.params["objective"] = pick(rng, "log_loss", "exponential")
+        return
+    ranks = case.y.argsort().argsort() / rows
+    name = pick(rng, *OBJECTIVES)
+    case.params["objective"] = pseudo_huber if name == "custom" else name
+    if name in ("huber", "quantile"):
+        case.params["alpha"] = pick(rng, 0.05, 0.5, 0.9)
+        case.y = case.y.round() if rng.random() < 0.3 else case.y
+    elif name in ("poisson", "gamma", "tweedie"):
+        case.y = np.floor(np.exp(4 * ranks - 1) * pick(rng, 1, 1e8)) + (name == "gamma")
+    elif name == "custom":
+        case.y = ranks
+    elif name == "lambdarank":
+        case.loss, case.y = name, pick(rng, np.floor(5 * ranks**2), 2000 * ranks)
+        case.row_info["qid"] = (rng.random(rows) ** 3 * pick(rng, 8, 60)).astype(int) * 7 - 3
+    if name == "tweedie":
+        case.params["tweedie_variance_power"] = pick(rng, 1.1, 1.7)
+
+
+def _choose_constraints(case, rng):
+    features = case.X.shape[1]
+    case.params["grow_policy"] = pick(rng, "leafwise", "leafwise", "depthwise")
+    if rng.random() < 0.3:
+        directions = rng.integers(-1, 2, features)
+        directions[case.params.get("categorical_features", [])] = 0
+        case.params["monotone_constraints"] = directions
+    if rng.random() < 0.25:
+        groups = [rng.integers(features, size=pick(rng, 1, 2, 9)) for _ in range(pick(rng, 2, 70))]
+        case.params["interaction_constraints"] = groups
+
+
+def _choose_bagging(case, rng):
+    case.params["colsample_bytree"] = pick(rng, 1, 1, 1, 0.1, 0.45, 0.9)
+    case.params["colsample_bynode"] = pick(rng, 1, 1, 1, 0.05, 0.6)
+    if "data_sample_strategy" not in case.params and rng.random() < 0.5:
+        case.params["subsample"] = pick(rng, 1e-9, 0.3, 0.8, 0.8)
+        if rng.random() < 0.4:
+            case.params |= {"boosting_type": "rf", "learning_rate": 0.1}
+
+
+def _choose_offsets(case, rng):
+    is_forest = case.params.get("boosting_type") == "rf"
+    if rng.random() < 0.2 and not (is_forest and case.loss in LOSSES[1:]):
+        kept = case.y if case.weights is None else case.y[case.weights > 0]
+        columns = (len(set(kept)),) if case.loss == "softmax" else ()
+        case.row_info["init_score"] = rng.normal(0, 0.5, (len(case.y), *columns))
+
+
+def _choose_evaluation(case, rng):
+    if rng.random() < 0.6:
+        return
+    case.evaluates = pick(rng, True, True, False)
+    if not case.evaluates or rng.random() < 0.3:
+        case.params["validation_fraction"] = 0.35
+    case.params["early_stopping_rounds"] = pick(rng, None, 1)
+    if case.loss == "lambdarank":
+        metrics = ["ndcg", "ndcg@3", largest_gap]
+    elif case.loss == "squared_error":
+        metrics = ["rmse", "mae", "huber", "quantile", largest_gap]
+        if case.params.get("objective") in ("poisson", "gamma", "tweedie"):
+            metrics += ["poisson", "tweedie", case.params["objective"]]
+    else:
+        metrics = ["log_loss", "error", "auc", "average_precision"]
+        metrics += ["exponential", largest_gap] if case.loss == "logistic" else []
+    metrics = list(dict.fromkeys(metrics))
+    case.params["eval_metric"] = [metrics[place] for place in rng.permutation(len(metrics))]
+
+
 # To cover a new option, add a step. Each has its own random stream, so the others draw as before.
 STEPS = (
     _choose_table,
@@ -276,6 +376,11 @@ STEPS = (
     _choose_weights,
     _choose_tree_params,
     _choose_sampling,
+    _choose_objective,
+    _choose_constraints,
+    _choose_bagging,
+    _choose_offsets,
+    _choose_evaluation,
     _choose_placement,
     _choose_tuning,
 )

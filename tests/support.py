@@ -99,8 +99,8 @@ def levels_of(model, feature):
 
 
 def edges_of(dataset, feature):
-    (place,) = np.flatnonzero(dataset.binned.features == feature)
-    return dataset.binned.edges.of(place)
+    (place,) = np.flatnonzero(dataset.binned.binning.features == feature)
+    return dataset.binned.binning.edges.of(place)
 
 
 def bins_between(edges, values):
@@ -124,7 +124,7 @@ def paths_taken(dataset, model):
     features, nodes = dataset.binned.bins.storage.features, model.booster_.forest.nodes
     has_column, has_entries = features["column"] != layout.NONE, features["has_entries"] > 0
     shares_column = has_column & (np.bincount(features["column"] + 1)[features["column"] + 1] > 1)
-    is_used = np.isin(dataset.binned.features, nodes["feature"])
+    is_used = np.isin(dataset.binned.binning.features, nodes["feature"])
     paths = {
         "subsets": nodes["subset_size"] > 1,
         "many levels": is_used & (features["bin_count"] > layout.BYTE_VALUES),
@@ -151,6 +151,7 @@ def _fresh_process():
         _forget_kernels()
         probe.ask_driver.cache_clear()
         selection._warn_once.cache_clear()
+        runtime._pools_in_use.clear()
 
     forget()
     try:

@@ -14,7 +14,7 @@ from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.cli import tasks
 from gpuboost.cli.holdout import choose_held_rows
 from gpuboost.cli.main import main
-from gpuboost.params import Range
+from gpuboost.hints import Range
 from tests.cli_support import QUICK, in_own_folder, run, saved, train, write  # noqa: F401
 
 

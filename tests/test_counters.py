@@ -43,9 +43,9 @@ def test_further_rounds_move_nothing_but_their_trees(emulator, loss, params):
         counted_fit(emulator, X, y, loss, **params, n_estimators=rounds, num_leaves=4)
         for rounds in (1, 4)
     )
-    assert bytes_moved(long, HOST_TO_DEVICE) == bytes_moved(short, HOST_TO_DEVICE)
-    added = bytes_moved(long, DEVICE_TO_HOST) - bytes_moved(short, DEVICE_TO_HOST)
-    assert 0 < added / 3 < len(y) / 8  # less than a bit for each row
+    for direction in (HOST_TO_DEVICE, DEVICE_TO_HOST):
+        added = bytes_moved(long, direction) - bytes_moved(short, direction)
+        assert 0 < added / 3 < len(y) / 8  # less than a bit for each row
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -46,7 +46,7 @@ def test_the_random_cases_cover_every_option(seeds):
         models = [case.fit("cpu") for case in cases]
     assert limb_counts == {1, 2, 3}
     assert np.mean([len(trees_of(model)[-1]) > 1 for model in models]) > 0.75
-    assert {case.loss for case in cases} == set(LOSSES)
+    assert {case.loss for case in cases} == {*LOSSES, "lambdarank"}
     assert {case.layout for case in cases} == set(LAYOUTS)
     for has_option in (
         lambda case: case.weights is None,

@@ -4,16 +4,30 @@ A backend keeps everything that is per row or per node in its own memory. Its me
 nodes as arguments: each acts on the whole batch that the last `plan_round` chose.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from fractions import Fraction
 from types import ModuleType
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
+from gpuboost.backends.queries import Queries
 from gpuboost.edges import Edges
-from gpuboost.layout import BYTE_VALUES, LIMB_BITS, MAX_LIMBS, NONE, Loss
+from gpuboost.layout import (
+    BYTE_VALUES,
+    EXPONENT_BIAS,
+    LIMB_BITS,
+    MAX_LIMBS,
+    MAX_SUM_EXPONENT,
+    NONE,
+    SUM_LIMB_BITS,
+    Link,
+    Loss,
+)
+from gpuboost.randomness import hash_counter
 from gpuboost.tree import Forest, GrownTree
 
 Array: TypeAlias = Any
@@ -22,12 +36,16 @@ Array: TypeAlias = Any
 
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    """What to fit. The arrays are float64, in the backend's memory."""
+    """A loss and its rows. The arrays are float64, in the backend's memory."""
 
     loss: Loss
+    loss_parameter: float = 0.0
+    """Huber's threshold, the quantile, or Tweedie's power."""
     targets: Array
     weights: Array | None
-    initial_scores: np.ndarray
+    scores: Array
+    """(outputs, rows). Boosting updates them in place."""
+    queries: Queries | None = None
 
     @property
     def row_count(self) -> int:
@@ -35,15 +53,16 @@ class Problem:
 
     @property
     def output_count(self) -> int:
-        return len(self.initial_scores)
+        return len(self.scores)
 
     @property
     def unit_hessians(self) -> bool:
-        return self.loss == Loss.SQUARED_ERROR and self.weights is None
+        has_none = (Loss.SQUARED_ERROR, Loss.ABSOLUTE_ERROR, Loss.HUBER, Loss.QUANTILE)
+        return self.loss in has_none and self.weights is None
 
     @property
     def bounded_derivatives(self) -> bool:
-        return self.loss != Loss.SQUARED_ERROR and self.weights is None
+        return self.loss in (Loss.LOGISTIC, Loss.SOFTMAX) and self.weights is None
 
     @property
     def max_bits(self) -> int:
@@ -63,14 +82,63 @@ class TreeRules:
     reg_alpha: float
     reg_lambda: float
     max_step: float
-    learning_rate: float
+    depthwise: bool
 
 
 @dataclass(frozen=True, kw_only=True)
-class Goss:
+class Sampling:
     top_count: int
+    """The rows that GOSS keeps. With 0 it is a plain sample, whose rows are not amplified."""
     draw_limit: int
     """Another row is drawn if 32 random bits are below this."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class FeatureRules:
+    features: np.ndarray
+    """Of `layout.FeatureRule`, for each binned feature."""
+    groups: np.ndarray | None
+    """(features, words) of uint64, with a bit for each interaction group that has the feature."""
+    tree_share: float
+    node_share: float
+
+    @property
+    def limits_nodes(self) -> bool:
+        return self.groups is not None or self.node_share < 1
+
+    @property
+    def most_drawn(self) -> int:
+        """The most features that a round can draw."""
+        with_edges = int(self.features["has_edges"].sum())
+        return len(self.features) - with_edges + _share_of(with_edges, self.tree_share)
+
+    def draw(self, allowed: np.ndarray, share: float, random_key: int) -> np.ndarray:
+        """That share of the allowed features, and at least one.
+
+        Sparse input omits its empty columns and dense input does not, so columns without edges
+        must not count. Each of those, which can still split on being missing, draws for itself.
+        """
+        if share == 1:
+            return allowed
+        draws = hash_counter(random_key, self.features["id"].astype(np.uint64))
+        has_edges = self.features["has_edges"] == 1
+        drawn: np.ndarray = allowed & ~has_edges & ((draws >> 11) * 2.0**-53 < share)
+        rivals = np.flatnonzero(allowed & has_edges)
+        drawn[rivals[np.argsort(draws[rivals])[: _share_of(len(rivals), share)]]] = True
+        return drawn
+
+
+def _share_of(count: int, share: float) -> int:
+    return max(int(count * share + 0.5), 1)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """All that shapes the trees of a fit."""
+
+    rules: TreeRules
+    features: FeatureRules
+    sampling: Sampling | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -139,6 +207,11 @@ class Storage:
         """How many byte values each column uses."""
         return np.asarray(BYTE_VALUES - (self.byte_cells[:, ::-1] != NONE).argmax(axis=1))
 
+    def columns_of(self, is_chosen: np.ndarray) -> np.ndarray:
+        """The columns that hold some of the chosen features."""
+        columns = np.unique(self.features["column"][is_chosen])
+        return np.asarray(columns[columns != NONE])
+
 
 @dataclass(frozen=True)
 class Bins:
@@ -151,20 +224,46 @@ class Bins:
     entries: Array | None = None
     """For each row in turn, in ascending order, its cells that are in no column."""
 
+    @property
+    def row_count(self) -> int:
+        return int(self.columns.shape[1])
+
+
+class Walker(Protocol):
+    """Sends the rows of a binned table down trees."""
+
+    def add_trees(self, trees: Sequence[GrownTree], scores: Array) -> None:
+        """Adds each tree's leaf values to its own row of `scores`."""
+
+    def find_leaves(self, tree: GrownTree) -> Array:
+        """The node at which each row ends."""
+
 
 class Workspace(Protocol):
-    """The state of one fit: scores, gradients, the row sample and a batch of growing trees."""
+    """The state of one fit: gradients, the samples and a batch of growing trees."""
 
     tree_count: int
     batch_size: int
 
+    @property
+    def walker(self) -> Walker: ...
+
     def compute_gradients(self) -> None:
-        """Takes the derivatives of the loss at the current scores, for all outputs."""
+        """Takes the derivatives of the loss at the problem's scores, for all outputs."""
+
+    def set_gradients(self, gradients: Array, hessians: Array) -> None:
+        """Takes them from elsewhere instead, as (outputs, rows), already weighted."""
 
     def sample_rows(self, random_key: int) -> None:
-        """Replaces the sample, which starts as every row, by a GOSS sample."""
+        """Replaces the sample, which starts as every row."""
 
-    def start_trees(self, first_output: int) -> None:
+    def sampled_rows(self) -> tuple[Array, Array | None]:
+        """The sample in any order, and what its rows' weights are multiplied by, if anything."""
+
+    def select_features(self, in_tree: np.ndarray) -> None:
+        """Limits the next trees. It must be called if the plan draws features for trees."""
+
+    def start_trees(self, first_output: int, random_key: int) -> None:
         """Quantises up to `tree_count` outputs' derivatives, and makes their roots the batch."""
 
     def partition_rows(self) -> None:
@@ -186,9 +285,6 @@ class Workspace(Protocol):
         """Waits for the device. Returns the trees and the rounds that they took, or None if one
         still grows. Rounds after the last have no effect."""
 
-    def update_scores(self) -> None:
-        """Adds the collected trees to the scores of all rows."""
-
 
 class Backend(Protocol):
     name: str
@@ -205,6 +301,9 @@ class Backend(Protocol):
 
     def asarray(self, array: Array) -> Array:
         """The array in the backend's memory."""
+
+    def detach(self, array: Array) -> Array:
+        """The array, or a copy, in memory that may outlive the session."""
 
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
@@ -223,20 +322,45 @@ class Backend(Protocol):
     ) -> list[np.ndarray]:
         """The same, from each feature's ascending non-zero values and its count of zeros."""
 
-    def check_room(
-        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> None:
-        """Raises a MemoryError that tells the need, if bins and workspace are known not to fit."""
+    def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
+        """Raises a MemoryError that tells the need, if bins, scores and workspace cannot fit."""
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
         """`Bins.columns`: first the bins of the table's features, then columns of zeros."""
 
-    def open_workspace(
-        self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> Workspace: ...
+    def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> Workspace: ...
 
-    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
-        """Scores as (rows, outputs), or probabilities as (rows, classes).
+    def open_walker(self, bins: Bins) -> Walker: ...
 
-        The table holds `forest.used_features`.
+    def row_losses(self, problem: Problem, link: Link) -> Array:
+        """Weighted, and scaled as the metric of that name is."""
+
+    def sum_limbs(self, values: Array) -> list[int]:
+        """What `exact_sum` needs."""
+
+    def predict(
+        self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
+    ) -> Array:
+        """(rows, outputs or classes). The table holds `forest.used_features`.
+
+        `start`, (rows, outputs) in any memory, takes the place of the forest's initial scores.
         """
+
+    def predict_leaves(self, forest: Forest, table: Table, on_host: bool) -> Array:
+        """(rows, trees) of int32: the node at which each row ends."""
+
+    def apply_link(self, link: Link, scores: Array) -> Array:
+        """From (rows, outputs), in the backend's memory, to what `predict` would give."""
+
+
+def answer_width(link: Link, output_count: int) -> int:
+    return 2 if link in (Link.LOGIT, Link.HALF_LOGIT) else output_count
+
+
+def exact_sum(backend: Backend, values: Array) -> Fraction | float:
+    """To 90 bits below the largest value, whatever their order. Infinite if that is huge."""
+    exponent, *limbs = backend.sum_limbs(values)
+    if exponent > MAX_SUM_EXPONENT:
+        return math.inf
+    total = sum(Fraction(limb, 2 ** (place * SUM_LIMB_BITS)) for place, limb in enumerate(limbs, 1))
+    return total * Fraction(2) ** (exponent - EXPONENT_BIAS + 1)

@@ -10,6 +10,7 @@ from itertools import takewhile
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.probe import GpuUnavailableError, usable_card
+from gpuboost.backends.memory import card_of
 from gpuboost.backends.protocol import Array, Backend, Table
 
 # Rows times trees, under which a host batch is not worth the trip to a GPU.
@@ -24,7 +25,7 @@ def backend_for_training(
     cards = {card for card in input_cards if card is not None}
     named = _named_card(device)
     if len(cards) > 1:
-        raise ValueError(f"X, y and sample_weight are on different GPUs: {sorted(cards)}.")
+        raise ValueError(f"The arrays are on different GPUs: {sorted(cards)}.")
     if cards and named not in (None, *cards):
         raise ValueError(f"device is {device!r}, but the data is on cuda:{cards.pop()}.")
     try:
@@ -51,9 +52,15 @@ def backend_for_prediction(
     return CpuBackend(n_jobs)
 
 
+def backend_beside(array: Array) -> Backend:
+    """The one in whose memory the array is."""
+    card = card_of(array)
+    return CpuBackend(1) if card is None else CudaBackend(card, isolated=False)
+
+
 def widen(vector: Array) -> Array:
     """A CuPy vector as float64, with the denormals that CuPy's own cast would flush."""
-    backend = CudaBackend(vector.device.id, isolated=False)
+    backend = backend_beside(vector)
     with backend.session():
         return backend.widen(vector)
 

@@ -11,7 +11,7 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from gpuboost.cli.tasks import ESTIMATORS
-from gpuboost.params import check_value, describe
+from gpuboost.hints import check_value, describe
 
 _TYPEABLE = (bool, float, str, dict, list, type(None))
 

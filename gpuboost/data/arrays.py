@@ -11,6 +11,7 @@ from gpuboost.backends.protocol import Array
 from gpuboost.data.frames import Frame, cudf_vector, is_cudf, object_frame, open_frame
 from gpuboost.data.sparse import SparseTable, is_sparse_matrix
 from gpuboost.data.tables import BaseTable, MatrixTable
+from gpuboost.errors import prefixed_errors
 from gpuboost.layout import Value
 from gpuboost.limits import MAX_FEATURES, MAX_ROWS, require_within
 
@@ -64,6 +65,10 @@ def _has_sound_indices(X: Any) -> bool:
 
 
 def _as_matrix(X: Any) -> Array:
+    if type(X) is dict or hasattr(X, "binned"):
+        raise TypeError(
+            f"X must be an array, a sparse matrix or a data frame, not a {type(X).__name__}."
+        )
     X = _adopt(X, "X")
     if card_of(X) is None and not (isinstance(X, np.ndarray) and _is_readable(X)):
         return _as_numbers(X, "X")
@@ -94,7 +99,8 @@ def as_vector(values: Any, name: str, row_count: int, *, labels: bool = False) -
     if on_host and labels:
         values = _as_labels(values)
     elif on_host and not (isinstance(values, np.ndarray) and _is_readable(values)):
-        values = _as_numbers(values, name)
+        with prefixed_errors(f"{name} must hold real numbers"):
+            values = _as_numbers(values, name)
     if not (on_host and labels):
         _require_readable(values, name)
     if values.ndim == 2 and values.shape[1] == 1 and name == "y":
@@ -106,6 +112,15 @@ def as_vector(values: Any, name: str, row_count: int, *, labels: bool = False) -
             f"but its shape is {values.shape}."
         )
     return values
+
+
+def as_columns(values: Any, name: str, row_count: int) -> tuple[Array, ...]:
+    """One or more numbers for each row."""
+    values = values if is_cudf(values) else _adopt(values, name)
+    if card_of(values) is None and not is_cudf(values):
+        values = _as_numbers(values, name)
+    columns = values.T if values.ndim == 2 and values.shape[1] else [values]
+    return tuple(as_vector(own, name, row_count) for own in columns)
 
 
 def _adopt(data: Any, name: str) -> Any:

@@ -11,7 +11,7 @@ from gpuboost.data.sparse import read_entries
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.layout import MISSING_BIN, NONE
-from gpuboost.ranges import count_each, starts_of
+from gpuboost.ranges import count_each, owners_of, starts_of
 
 
 class CellFinder:
@@ -80,3 +80,14 @@ def store_bins(backend: Backend, table: BaseTable, edges: Edges, storage: Storag
     entries = xp.concatenate(entry_parts)
     storage = replace(storage, features=features, entries_per_row=len(entries) / row_count)
     return Bins(storage, columns, starts_of(lengths, xp), entries)
+
+
+def take_rows(backend: Backend, bins: Bins, rows: Array) -> Bins:
+    columns = bins.columns.take(rows, axis=1)
+    if bins.entries is None or bins.row_starts is None:
+        return Bins(bins.storage, columns)
+    xp, firsts = backend.xp, bins.row_starts[rows]
+    starts = starts_of(bins.row_starts[1:][rows] - firsts, xp)
+    owners = owners_of(starts, xp)
+    entries = bins.entries[(firsts - starts[:-1])[owners] + xp.arange(len(owners))]
+    return Bins(bins.storage, columns, starts, entries)

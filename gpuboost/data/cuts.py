@@ -13,10 +13,10 @@ from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.randomness import sample_rows
 from gpuboost.ranges import concatenated_ranges, count_each, starts_of
+from gpuboost.sorting import ascending_order, grouped
 
 SAMPLE_ROWS = 200_000
 _GLANCE_ROWS = 4096
-_PLACE_BITS = 37  # with 25 for the feature, an entry's sort key fits an int64
 
 
 def find_edges(backend: Backend, table: BaseTable, level_counts: np.ndarray, max_bin: int) -> Edges:
@@ -88,13 +88,9 @@ def _sorted_nonzeros(backend: Backend, table: BaseTable) -> tuple[Array, Array, 
     del value_parts, feature_parts
     zero_counts = table.shape[0] - _count_each(backend, features, table.shape[1])
 
-    # One sort of packed integers is several times quicker than a stable sort by feature.
-    by_value = xp.argsort(values)[: int(xp.count_nonzero(values == values))]
-    keys = features[by_value].astype(np.int64) << _PLACE_BITS
-    keys |= xp.arange(len(keys))
-    keys.sort()
-    order = by_value[keys & 2**_PLACE_BITS - 1]
-    del by_value, keys
+    by_value = ascending_order(xp, values)[: int(xp.count_nonzero(values == values))]
+    order = grouped(xp, by_value, features)
+    del by_value
     return values[order], features[order], zero_counts
 
 

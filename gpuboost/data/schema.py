@@ -1,7 +1,9 @@
 """What a model remembers of its columns, and how it finds them again in other data."""
 
+import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -32,6 +34,28 @@ class Schema:
 
     def label(self, feature: int) -> str:
         return f"Column {feature if self.names is None else self.names[feature]!r}"
+
+    def find(self, item: Any, parameter: str) -> int:
+        """The feature that a parameter means by a name or a position."""
+        named = self._features_by_name.get(str(item))
+        is_number = isinstance(item, numbers.Integral) and not isinstance(item, bool)
+        position = int(item) if is_number and 0 <= int(item) < self.feature_count else None
+        if named is not None and position not in (None, named):
+            raise ValueError(
+                f"{parameter} has {item}, which is the name of one column and the position of "
+                f"another. For the name, write '{item}'."
+            )
+        feature = position if named is None else named
+        if feature is None:
+            raise ValueError(
+                f"{parameter} has {item!r}, which is neither the name nor the position of one of "
+                f"the {self.feature_count} columns of X."
+            )
+        return feature
+
+    @cached_property
+    def _features_by_name(self) -> dict[str, int]:
+        return {name: feature for feature, name in enumerate(self.names or ())}
 
     def encode(self, data: Frame | BaseTable, features: np.ndarray, model: str) -> BaseTable:
         """The features that a model uses, as the numbers that its trees compare."""

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -10,7 +11,7 @@ import numpy as np
 from gpuboost.backends.memory import card_of, module_on, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.tables import BaseTable, RecodedTable, Rows
-from gpuboost.ranges import owners_of, starts_of
+from gpuboost.ranges import count_each, owners_of, starts_of
 
 _DROPPED = -1
 
@@ -129,11 +130,33 @@ def read_entries(backend: Backend, table: BaseTable) -> Iterator[tuple[slice, En
         return
 
     recoders = table.recoders if isinstance(table, RecodedTable) else {}
+    # Where 0 is a level it is the first, so that an implicit zero needs no recoding.
+    lack_zero = {
+        own for own, recode in recoders.items() if recode(np.zeros(1, sparse.dtype))[0] != 0
+    }
     for part in sparse.parts(backend.part_size):
         rows, features, stored = sparse.entries(part)
         values = backend.widen(stored)
-        # An implicit zero needs no recoding: where 0 is a level, it is the first.
+        entries, lacking = Entries(rows, features, values), []
+        if recoders:
+            order = xp.argsort(features)
+            starts = starts_of(to_host(count_each(features, table.shape[1], xp))).tolist()
         for feature, recode in recoders.items():
-            own = xp.flatnonzero(features == feature)
-            values[own] = recode(stored[own])
-        yield part, Entries(rows, features, values)
+            own = order[starts[feature] : starts[feature + 1]]
+            if len(own):
+                values[own] = recode(stored[own])
+            if feature in lack_zero and len(own) < part.stop - part.start:
+                lacking.append(feature)
+        for feature in lacking:
+            entries = _with_zeros_missing(xp, entries, feature, part.stop - part.start)
+        yield part, entries
+
+
+def _with_zeros_missing(xp: ModuleType, entries: Entries, feature: int, row_count: int) -> Entries:
+    is_implicit = xp.ones(row_count, bool)
+    is_implicit[entries.rows[entries.features == feature]] = False
+    rows = xp.flatnonzero(is_implicit)
+    added = rows, xp.full(len(rows), feature, np.int32), xp.full(len(rows), np.nan)
+    joined = [xp.concatenate(pair) for pair in zip(entries, added, strict=True)]
+    order = xp.argsort(joined[0] << 32 | joined[1])
+    return Entries(*(own[order] for own in joined))

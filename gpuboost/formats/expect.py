@@ -19,7 +19,7 @@ def fields_of(record: Any, owner: str, **types: Any) -> list[Any]:
         require(name in types, f"{owner} has the unknown field {brief(name)}")
     for name, kind in types.items():
         require(name in record, f"{owner} lacks the field {name!r}")
-        if isinstance(record[name], bool) or not isinstance(record[name], kind):
+        if isinstance(record[name], bool) != (kind is bool) or not isinstance(record[name], kind):
             raise ValueError(f"{owner} has a {name!r} of the wrong type, {brief(record[name])}")
     return [record[name] for name in types]
 

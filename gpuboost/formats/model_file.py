@@ -3,8 +3,7 @@
 import io
 import os
 import re
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -12,43 +11,44 @@ import numpy as np
 
 from gpuboost.data.columns import is_missing
 from gpuboost.data.schema import Schema
+from gpuboost.errors import prefixed_errors
 from gpuboost.formats import container
 from gpuboost.formats.atomic import replacing
 from gpuboost.formats.columns import decode_schema, encode_schema
 from gpuboost.formats.expect import brief, fields_of, require
 from gpuboost.formats.trees import decode_forest, encode_forest
-from gpuboost.formats.values import decode, encode
-from gpuboost.layout import Loss
+from gpuboost.formats.values import UnsavedFunction, decode, encode
+from gpuboost.layout import Link
 from gpuboost.limits import MAX_CLASSES
 from gpuboost.tree import Forest
 
 FilePath = str | os.PathLike[str]
 
-_LOSSES = {loss.name.lower(): loss for loss in Loss}
+_LINKS = {link.name.lower(): link for link in Link}
 
 
 @dataclass(frozen=True)
 class SavedEstimator:
     class_name: str
     parameters: dict[str, Any]
-    classes: np.ndarray | None
     device: str
 
 
 @dataclass(frozen=True)
 class SavedModel:
+    """A booster's fields, and the estimator around it if there is one."""
+
     forest: Forest
-    loss: Loss
+    link: Link
     schema: Schema
+    classes: np.ndarray | None
+    averaged: bool
+    evals_result: dict[str, dict[str, list[float]]]
     estimator: SavedEstimator | None = None
 
-
-@contextmanager
-def prefixed_errors(prefix: str, suffix: str = "") -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise ValueError(f"{prefix}: {str(error).removesuffix('.')}.{suffix}") from error
+    @property
+    def booster_fields(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "estimator"}
 
 
 def write_model(model: SavedModel, path: FilePath) -> None:
@@ -59,8 +59,18 @@ def write_model(model: SavedModel, path: FilePath) -> None:
 
 
 def to_bytes(model: SavedModel) -> bytes:
+    with prefixed_errors("classes_", " Use labels that are numbers or text, or pickle the model."):
+        classes = encode(model.classes)
+    curves = [
+        [name, metric, encode(curve)]
+        for name, own in model.evals_result.items()
+        for metric, curve in own.items()
+    ]
     header = {
-        "loss": model.loss.name.lower(),
+        "link": model.link.name.lower(),
+        "classes": classes,
+        "averaged": model.averaged,
+        "curves": curves,
         "schema": encode_schema(model.schema),
         "estimator": model.estimator and _encode_estimator(model.estimator),
     }
@@ -73,60 +83,70 @@ def from_bytes(payload: bytes) -> SavedModel:
 
 def read_model(file: BinaryIO) -> SavedModel:
     header, arrays = container.unpack(file)
-    loss_name, stored_schema, stored_estimator = fields_of(
-        header, "the model", loss=str, schema=dict, estimator=dict | None
+    kinds = {"link": str, "classes": dict | None, "averaged": bool, "curves": list}
+    link_name, classes, averaged, curves, stored_schema, stored_estimator = fields_of(
+        header, "the model", **kinds, schema=dict, estimator=dict | None
     )
-    require(loss_name in _LOSSES, f"it has the unknown loss {brief(loss_name)}")
-    loss, schema = _LOSSES[loss_name], decode_schema(stored_schema)
+    require(link_name in _LINKS, f"it has the unknown link {brief(link_name)}")
+    link, schema, classes = _LINKS[link_name], decode_schema(stored_schema), decode(classes)
     forest = decode_forest(arrays, schema)
     outputs = forest.output_count
     require(
-        3 <= outputs <= MAX_CLASSES if loss == Loss.SOFTMAX else outputs == 1,
-        f"the loss {loss_name} cannot have {outputs:,} output(s)",
+        3 <= outputs <= MAX_CLASSES if link == Link.SOFTMAX else outputs == 1,
+        f"the link {link_name} cannot have {outputs:,} output(s)",
     )
-    if stored_estimator is None:
-        return SavedModel(forest, loss, schema)
-    class_count = {Loss.LOGISTIC: 2, Loss.SOFTMAX: outputs}.get(loss, 0)
-    return SavedModel(forest, loss, schema, _decode_estimator(stored_estimator, class_count))
+    if link in (Link.IDENTITY, Link.LOG):
+        require(classes is None, "it has classes, but the link is that of a regression")
+    else:
+        _check_classes(classes, max(outputs, 2))
+    estimator = None if stored_estimator is None else _decode_estimator(stored_estimator)
+    return SavedModel(forest, link, schema, classes, averaged, _decode_curves(curves), estimator)
+
+
+def _decode_curves(stored: list[Any]) -> dict[str, dict[str, list[float]]]:
+    curves: dict[str, dict[str, list[float]]] = {}
+    for item in decode(stored):
+        match item:
+            case [str(name), str(metric), list(curve)] if all(type(v) is float for v in curve):
+                curves.setdefault(name, {})[metric] = curve
+            case _:
+                raise ValueError(f"{brief(item)} is not a curve of a metric")
+    return curves
 
 
 def _encode_estimator(estimator: SavedEstimator) -> dict[str, Any]:
-    with prefixed_errors("classes_", " Use labels that are numbers or text, or pickle the model."):
-        classes = encode(estimator.classes)
     parameters = {}
     for name, value in estimator.parameters.items():
         with prefixed_errors(name, " Change it with set_params, or pickle the model."):
-            parameters[name] = encode(_built_in(value))
+            parameters[name] = encode(_built_in(value, by_label=name == "monotone_constraints"))
     return {
         "class_name": estimator.class_name,
         "parameters": parameters,
-        "classes": classes,
         "device": estimator.device,
     }
 
 
-def _built_in(parameter: Any) -> Any:
+def _built_in(parameter: Any, by_label: bool = False) -> Any:
     """A parameter means the same in any collection, and a pandas Index would need pandas."""
-    if isinstance(parameter, Mapping):
-        return dict(parameter)
-    is_stored_as_is = isinstance(parameter, str | bytes | tuple | set | frozenset | np.ndarray)
-    return (
-        parameter if is_stored_as_is or not isinstance(parameter, Collection) else list(parameter)
+    if callable(parameter) and not isinstance(parameter, UnsavedFunction):
+        return UnsavedFunction(str(getattr(parameter, "__name__", type(parameter).__name__)))
+    if isinstance(parameter, Mapping) or (by_label and hasattr(parameter, "items")):
+        return dict(parameter.items())  # where a pandas Series means its labels too
+    is_stored_as_is = isinstance(parameter, str | bytes | set | frozenset) or (
+        isinstance(parameter, np.ndarray) and parameter.ndim == 1
     )
+    if is_stored_as_is or not isinstance(parameter, Collection):
+        return parameter
+    return (tuple if isinstance(parameter, tuple) else list)(map(_built_in, parameter))
 
 
-def _decode_estimator(stored: Any, class_count: int) -> SavedEstimator:
-    class_name, parameters, classes, device = fields_of(
-        stored, "the estimator", class_name=str, parameters=dict, classes=dict | None, device=str
+def _decode_estimator(stored: Any) -> SavedEstimator:
+    class_name, parameters, device = fields_of(
+        stored, "the estimator", class_name=str, parameters=dict, device=str
     )
     require(re.fullmatch("cpu|cuda:[0-9]+", device), f"it has the unknown device {brief(device)}")
-    classes = decode(classes)
-    if class_count:
-        _check_classes(classes, class_count)
-    else:
-        require(classes is None, "it has classes, but the loss is that of a regression")
     parameters = {name: decode(value) for name, value in parameters.items()}
-    return SavedEstimator(class_name, parameters, classes, device)
+    return SavedEstimator(class_name, parameters, device)
 
 
 def _check_classes(classes: Any, count: int) -> None:

@@ -5,9 +5,10 @@ import json
 import math
 import re
 import sys
+from dataclasses import dataclass
 from decimal import Decimal
 from fractions import Fraction
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.dtypes import StringDType
@@ -28,6 +29,19 @@ _CLOCK_TYPES: dict[str, Any] = {
 _TWISTER_WORDS = 624
 
 
+@dataclass(frozen=True)
+class UnsavedFunction:
+    """Stands for a user's objective or metric, whose code no model file holds."""
+
+    name: str
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> NoReturn:
+        raise ValueError(
+            f"A model file holds no code, so the function {self.name} was not saved. To train "
+            "again, give it back with set_params."
+        )
+
+
 def encode(value: Any) -> Any:
     """Raises a ValueError for what only code could restore, such as a subclass."""
     kind = type(value)
@@ -37,6 +51,8 @@ def encode(value: Any) -> Any:
         return value if abs(value) <= _EXACT_IN_JSON else {"int": hex(value)}
     if kind is float:
         return value if math.isfinite(value) else {"float": str(value)}
+    if kind is UnsavedFunction:
+        return {"function": value.name}
     if kind is bytes:
         return {"bytes": value.hex()}
     if kind is Decimal:
@@ -99,6 +115,8 @@ def _decode(stored: Any) -> Any:
             return int(digits, 16)
         case [("float", "inf" | "-inf" | "nan" as name)]:
             return float(name)
+        case [("function", str(name))]:
+            return UnsavedFunction(name)
         case [("bytes", str(digits))]:
             return bytes.fromhex(digits)
         case [("decimal", str(text))]:

@@ -2,6 +2,7 @@
 
 import operator
 from contextlib import suppress
+from functools import partial
 from inspect import Parameter, Signature
 
 import numpy as np
@@ -27,6 +28,7 @@ COMPUTING = {
     **dict.fromkeys(("add", "subtract", "multiply", "divide", "minimum", "maximum"), BINARY),
     **dict.fromkeys(("all", "any", "min", "max", "argmin", "argmax"), REDUCTION),
     **dict.fromkeys(("sum", "mean"), "a axis dtype * out keepdims"),
+    "clip": "a a_min a_max",
     "count_nonzero": "a axis",
     "cumsum": "a axis dtype",
     "searchsorted": "a v side",
@@ -137,7 +139,8 @@ def _function(name, parameters):
         if name in CHECKS:
             CHECKS[name](*args, **kwargs)
         synchronises = name in SYNCHRONISING or (name == "where" and len(args) == 1)
-        return apply(getattr(np, name), args, kwargs, name not in MOVING, synchronises)
+        own = partial(np.argsort, kind="stable") if name == "argsort" else getattr(np, name)
+        return apply(own, args, kwargs, name not in MOVING, synchronises)
 
     function.__name__, function.__signature__ = name, signature
     return function

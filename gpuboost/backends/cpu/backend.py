@@ -6,11 +6,13 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu import binning, predict, values
+from gpuboost.backends.cpu import binning, links, metrics, predict, values
+from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
+from gpuboost.backends.protocol import Array, Bins, Plan, Problem, Storage, Table, Tuning
 from gpuboost.edges import Edges
+from gpuboost.layout import Link
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
@@ -37,6 +39,9 @@ class CpuBackend:
     def asarray(self, array: Array) -> Array:
         return to_host(array)
 
+    def detach(self, array: Array) -> Array:
+        return array
+
     def widen(self, vector: Array) -> Array:
         return values.widen(to_host(vector))
 
@@ -58,18 +63,31 @@ class CpuBackend:
         features = zip(np.split(values, starts[1:-1]), zero_counts.tolist(), strict=True)
         return [binning.find_sorted_gaps(own, zeros, max_bin) for own, zeros in features]
 
-    def check_room(
-        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> None:
+    def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
         """The operating system may have swap, so only an allocation can tell."""
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
         return binning.bin_features(table, edges, column_count, self._workers)
 
-    def open_workspace(
-        self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> CpuWorkspace:
-        return CpuWorkspace(bins, problem, rules, goss, self._tuning, self._workers)
+    def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CpuWorkspace:
+        return CpuWorkspace(bins, problem, plan, self._tuning, self._workers)
 
-    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
-        return predict.predict(forest, table, probabilities, self._workers)
+    def open_walker(self, bins: Bins) -> CpuWalker:
+        return CpuWalker(bins)
+
+    def row_losses(self, problem: Problem, link: Link) -> Array:
+        return metrics.row_losses(problem, link)
+
+    def sum_limbs(self, values: Array) -> list[int]:
+        return metrics.sum_limbs(values)
+
+    def predict(
+        self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
+    ) -> Array:
+        return predict.predict(forest, table, link, to_host(start), self._workers)
+
+    def predict_leaves(self, forest: Forest, table: Table, on_host: bool) -> Array:
+        return predict.predict_leaves(forest, table, self._workers)
+
+    def apply_link(self, link: Link, scores: Array) -> Array:
+        return np.ascontiguousarray(links.apply_link(link, scores.T).T)

@@ -3,16 +3,18 @@
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
-from gpuboost.backends.cpu.links import logistic, softmax
+from gpuboost.backends.cpu.links import logistic, softmax, tame_exp, tweedie_terms
 from gpuboost.backends.protocol import Problem
 from gpuboost.layout import Loss
 from gpuboost.workers import slices
 
 
-def compute_gradients(problem: Problem, scores: np.ndarray, derivatives: np.ndarray) -> None:
+def compute_gradients(problem: Problem, derivatives: np.ndarray) -> None:
     """Fills `derivatives`, which is (2, outputs, rows), with gradients and hessians."""
     for part in slices(problem.row_count, max(CACHED_ELEMENTS // problem.output_count, 256)):
-        gradients, hessians = row_derivatives(problem.loss, scores[:, part], problem.targets[part])
+        gradients, hessians = row_derivatives(
+            problem.loss, problem.loss_parameter, problem.scores[:, part], problem.targets[part]
+        )
         derivatives[0, :, part] = gradients
         derivatives[1, :, part] = hessians
         if problem.weights is not None:
@@ -20,10 +22,23 @@ def compute_gradients(problem: Problem, scores: np.ndarray, derivatives: np.ndar
 
 
 def row_derivatives(
-    loss: Loss, scores: np.ndarray, targets: np.ndarray
+    loss: Loss, parameter: float, scores: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | float]:
     if loss == Loss.SQUARED_ERROR:
         return scores - targets, 1.0
+    if loss == Loss.HUBER:
+        return (scores - targets).clip(-parameter, parameter), 1.0
+    if loss == Loss.QUANTILE:
+        return (scores > targets) * (1.0 - parameter) - (scores < targets) * parameter, 1.0
+    if loss == Loss.ABSOLUTE_ERROR:
+        return np.sign(scores - targets), 1.0
+    if loss == Loss.TWEEDIE:
+        observed, expected = tweedie_terms(parameter, scores, targets)
+        return expected - observed, (2.0 - parameter) * expected + (parameter - 1.0) * observed
+    if loss == Loss.EXPONENTIAL:
+        signs = 1.0 - 2.0 * targets
+        values = tame_exp(signs * scores)
+        return signs * values, values
     if loss == Loss.LOGISTIC:
         negative, positive = logistic(scores)
         return positive * (1.0 - targets) - negative * targets, negative * positive

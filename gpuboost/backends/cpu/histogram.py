@@ -30,24 +30,28 @@ class HistogramBuilder:
     """Sums by byte, and then moves each byte's sums to its cell."""
 
     def __init__(self, bins: Bins, workers: Workers) -> None:
-        self._columns, self._workers = bins.columns[0], workers
-        byte_cells, heights = bins.storage.byte_cells, bins.storage.column_heights
+        self._bins, self._workers = bins, workers
+        self._heights = bins.storage.column_heights
+        self.select_columns(np.arange(bins.storage.column_count))
+
+    def select_columns(self, columns: np.ndarray) -> None:
+        storage, heights = self._bins.storage, self._heights[columns]
+        self._columns = slice(None) if len(columns) == storage.column_count else columns
         self._offsets = starts_of(heights)
-        cells = byte_cells[np.arange(BYTE_VALUES) < heights[:, None]]
+        cells = storage.byte_cells[self._columns][np.arange(BYTE_VALUES) < heights[:, None]]
         self._bytes: np.ndarray | slice = np.flatnonzero(cells != NONE)
         self._cells: np.ndarray | slice = cells[self._bytes].astype(np.intp)
-        if np.array_equal(cells, np.arange(bins.storage.cell_count)):
+        if np.array_equal(cells, np.arange(storage.cell_count)):
             self._bytes = self._cells = slice(None)
 
     def build_histograms(self, builds: Sequence[Build]) -> None:
         if len(self._offsets) == 1:
             return
         pieces = list(_pieces(builds, max(_PIECE_CELLS // int(self._offsets[-1]), 1)))
+        sum_piece = partial(_sum_piece, self._bins.columns[0], self._columns, self._offsets)
         # In waves, so that the sums waiting to be added stay few.
         for wave in slices(len(pieces), 64):
-            sums = self._workers.map(
-                partial(_sum_piece, self._columns, self._offsets), pieces[wave]
-            )
+            sums = self._workers.map(sum_piece, pieces[wave])
             for piece, piece_sums in zip(pieces[wave], sums, strict=True):
                 for node, build in enumerate(piece):
                     for plane, own in zip(build.histogram, piece_sums[:, node], strict=True):
@@ -74,11 +78,13 @@ def _pieces(builds: Sequence[Build], most_nodes: int) -> Iterator[list[Build]]:
         yield piece
 
 
-def _sum_piece(cells: np.ndarray, offsets: np.ndarray, piece: list[Build]) -> np.ndarray:
+def _sum_piece(
+    cells: np.ndarray, chosen: np.ndarray | slice, offsets: np.ndarray, piece: list[Build]
+) -> np.ndarray:
     """Returns (3, nodes, cells)."""
     rows = np.concatenate([build.rows for build in piece])
     limbs = np.concatenate([build.limbs.take(build.rows, axis=1) for build in piece], axis=1)
-    columns = cells.take(rows, axis=0).T
+    columns = cells.take(rows, axis=0).T[chosen]
     cell_count = int(offsets[-1])
     tables = np.zeros((len(limbs), len(piece) * cell_count), np.complex128)
     node_starts = np.repeat(np.arange(len(piece)) * cell_count, [len(b.rows) for b in piece])

@@ -3,6 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp
+from gpuboost.layout import TAME_EXP_LIMIT, Link
 
 
 def logistic(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -18,6 +19,26 @@ def softmax(scores: np.ndarray) -> np.ndarray:
     """Classes are on the first axis."""
     terms = portable_exp(scores - scores.max(axis=0))
     return terms / sum_in_order(terms)
+
+
+def apply_link(link: Link, scores: np.ndarray) -> np.ndarray:
+    """From (outputs, rows) to (outputs or classes, rows)."""
+    if link in (Link.LOGIT, Link.HALF_LOGIT):
+        return np.concatenate(logistic(scores * (2.0 if link == Link.HALF_LOGIT else 1.0)))
+    if link == Link.LOG:
+        return portable_exp(scores)
+    return softmax(scores) if link == Link.SOFTMAX else scores
+
+
+def tame_exp(x: np.ndarray) -> np.ndarray:
+    return portable_exp(np.minimum(x, TAME_EXP_LIMIT))
+
+
+def tweedie_terms(
+    power: float, scores: np.ndarray, targets: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | float]:
+    observed = targets if power == 1 else targets * tame_exp((1.0 - power) * scores)
+    return observed, 1.0 if power == 2 else tame_exp((2.0 - power) * scores)
 
 
 def sum_in_order(terms: np.ndarray) -> np.ndarray:

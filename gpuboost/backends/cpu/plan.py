@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from gpuboost.backends.cpu.newton import newton_steps
 from gpuboost.backends.cpu.search import BestSplit
 from gpuboost.backends.protocol import TreeRules
 from gpuboost.layout import ROOT_PATH
@@ -14,27 +15,37 @@ from gpuboost.randomness import hash_counter
 @dataclass(slots=True, eq=False)
 class Node:
     total: np.ndarray
+    bounds: np.ndarray
+    """Of its value, as (2, 1)."""
     path: int = ROOT_PATH
     depth: int = 0
     parent: "Node | None" = None
     side: int = 0
     rows: np.ndarray | None = None
     histogram: np.ndarray | None = None
+    allowed: np.ndarray | None = None
+    """The features that it may split on, unless that is all."""
     expanded: bool = False
     split: BestSplit = field(init=False)
-    rank: tuple[tuple[float, int], ...] = ()
+    rank: tuple[tuple[int, float, int], ...] = ()
     """Sorts as best-first growth takes the nodes. A node waits for the worst node on its path, so
     this lists that one, then the worst below it, and so on down to the node itself."""
 
-    def children(self) -> list["Node"]:
+    def children(self, direction: int, scales: np.ndarray) -> list["Node"]:
         totals = self.split.left, self.total - self.split.left
+        bounds = [self.bounds, self.bounds]
+        if direction:
+            left, right = newton_steps(np.array(totals).T, scales, self.bounds).values
+            middle = [0.5 * (left + right)]
+            bounds = [np.array([self.bounds[0], middle]), np.array([middle, self.bounds[1]])]
+            bounds = bounds[::direction]
         return [
-            Node(total, hash_counter(self.path, side), self.depth + 1, self, side)
+            Node(total, bounds[side], hash_counter(self.path, side), self.depth + 1, self, side)
             for side, total in enumerate(totals)
         ]
 
     def release(self) -> None:
-        self.rows = self.histogram = None
+        self.rows = self.histogram = self.allowed = None
 
 
 def plan_round(
@@ -46,7 +57,7 @@ def plan_round(
 ) -> list[Node]:
     """Files the nodes that have a split into `order`, and returns the next to expand."""
     for node in searched:
-        priority = (-node.split.gain, node.path)
+        priority = (node.depth * rules.depthwise, -node.split.gain, node.path)
         above = node.parent.rank if node.parent else ()
         node.rank = (*(other for other in above if other > priority), priority)
         insort(order, node, key=lambda other: other.rank)

@@ -1,11 +1,14 @@
 """Twin of predict.cu. Many rows walk many trees at once, one level at a time."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 
-from gpuboost.backends.cpu.links import logistic, softmax
+from gpuboost.backends.cpu.links import apply_link
 from gpuboost.backends.cpu.values import widen
-from gpuboost.backends.protocol import Table
-from gpuboost.layout import BYTE_VALUES, LEAF
+from gpuboost.backends.memory import to_host
+from gpuboost.backends.protocol import Table, answer_width
+from gpuboost.layout import BYTE_VALUES, LEAF, Link
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
@@ -15,25 +18,56 @@ _READ_CELLS = 2**22
 _LEVELS_BETWEEN_CHECKS = 3
 
 
-def predict(forest: Forest, table: Table, probabilities: bool, workers: Workers) -> np.ndarray:
+def predict(
+    forest: Forest, table: Table, link: Link, start: np.ndarray | None, workers: Workers
+) -> np.ndarray:
+    outputs, values = forest.output_count, forest.nodes["value"].copy()
+    result = np.empty((table.shape[0], answer_width(link, outputs)))
+    starts = np.broadcast_to(
+        forest.initial_scores if start is None else start, (len(result), outputs)
+    )
+
+    def add_up(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:
+        scores = starts[rows].T.copy()
+        for leaves in leaves_by_rounds:
+            for own in values.take(leaves).reshape(-1, *scores.shape):
+                scores += own
+        result[rows] = apply_link(link, scores).T
+
+    _visit_chunks(forest, table, add_up, workers)
+    return result
+
+
+def predict_leaves(forest: Forest, table: Table, workers: Workers) -> np.ndarray:
+    roots = forest.roots
+    result = np.empty((table.shape[0], len(roots)), np.int32)
+
+    def store(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:
+        result[rows] = np.concatenate(list(leaves_by_rounds)).T - roots
+
+    _visit_chunks(forest, table, store, workers)
+    return result
+
+
+def _visit_chunks(
+    forest: Forest,
+    table: Table,
+    visit: Callable[[slice, Iterator[np.ndarray]], None],
+    workers: Workers,
+) -> None:
     row_count, feature_count = table.shape
     walker = _Walker(forest, feature_count)
-    outputs = forest.output_count
-    result = np.empty((row_count, max(outputs, 2) if probabilities else outputs))
-    chunk_rows = max(min(_CHUNK_CELLS // feature_count, _WALKS // outputs), 1)
+    chunk_rows = max(min(_CHUNK_CELLS // feature_count, _WALKS // forest.output_count), 1)
 
-    def predict_part(part: slice) -> None:
-        cells, answers = table.read(part), result[part]
+    def visit_part(part: slice) -> None:
+        cells = to_host(table.read(part))
         for chunk in slices(len(cells), chunk_rows):
-            scores = walker.scores(widen(cells[chunk]))
-            if probabilities:
-                scores = np.concatenate(logistic(scores)) if outputs == 1 else softmax(scores)
-            answers[chunk] = scores.T
+            rows = slice(part.start + chunk.start, part.start + chunk.stop)
+            visit(rows, walker.leaves(widen(cells[chunk])))
 
     # Reading a part costs a call for each column of a data frame.
     part_rows = max(chunk_rows, min(_READ_CELLS // feature_count, 2**13))
-    workers.map(predict_part, slices(row_count, part_rows))
-    return result
+    workers.map(visit_part, slices(row_count, part_rows))
 
 
 class _Subsets:
@@ -81,24 +115,20 @@ class _Walker:
         self._columns = np.where(self._is_split, columns, 0).astype(np.intp)
         self._thresholds = np.where(self._is_split, nodes["threshold"], np.nan)
         self._rights = np.where(self._is_split, forest.left_children + 1, np.arange(len(nodes)))
-        self._values = nodes["value"].copy()
         self._roots = forest.roots.reshape(-1, forest.output_count)
-        self._initial_scores = forest.initial_scores
         self._subsets = _Subsets(forest) if nodes["has_subset"].any() else None
 
-    def scores(self, rows: np.ndarray) -> np.ndarray:
-        """Returns (outputs, rows)."""
+    def leaves(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """For a few rounds at a time, the nodes reached, as (trees, rows)."""
         doubled = np.concatenate([rows, np.fmax(rows, -np.inf)], axis=1)
         row_starts = np.arange(len(rows)) * doubled.shape[1]
-        scores = np.repeat(self._initial_scores[:, None], len(rows), axis=1)
-        for rounds in slices(len(self._roots), max(_WALKS // scores.size, 1)):
+        round_count, outputs = self._roots.shape
+        for rounds in slices(round_count, max(_WALKS // (outputs * len(rows)), 1)):
             roots = self._roots[rounds].ravel()
             leaves = self._walk(
                 doubled.ravel(), np.repeat(roots, len(rows)), np.tile(row_starts, len(roots))
             )
-            for values in self._values.take(leaves).reshape(-1, *scores.shape):
-                scores += values
-        return scores
+            yield leaves.reshape(len(roots), len(rows))
 
     def _walk(self, cells: np.ndarray, nodes: np.ndarray, row_starts: np.ndarray) -> np.ndarray:
         leaves = np.empty_like(nodes)

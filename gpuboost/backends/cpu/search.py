@@ -1,10 +1,11 @@
 """Twin of search.cuh: what the searches for thresholds and for subsets share."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.newton import leaf_score
+from gpuboost.backends.cpu.newton import newton_steps
 from gpuboost.layout import NONE, ROUNDING_NOISE
 
 
@@ -21,14 +22,16 @@ class Block:
     """Neighbouring features, few enough that their cells stay in the cache. Its arrays count
     features and cells from its own first."""
 
-    def __init__(self, features: np.ndarray, first_feature: int) -> None:
-        self.first_feature = first_feature
+    def __init__(self, features: np.ndarray, directions: np.ndarray, first_feature: int) -> None:
+        self.features = slice(first_feature, first_feature + len(features))
+        self.directions = directions if directions.any() else None
         start = int(features["first_cell"][0])
         self.bin_counts = features["bin_count"].astype(np.intp)
         self.first_cells = features["first_cell"].astype(np.intp) - start
         self.cells = slice(start, start + int(self.bin_counts.sum()))
         self.is_categorical = features["subset_index"] != NONE
-        self._listed = np.flatnonzero(features["default_bin"] != NONE)
+        self._is_plain = features["default_bin"] == NONE
+        self._listed = np.flatnonzero(~self._is_plain)
         self._default_cells = (self.first_cells + features["default_bin"])[self._listed]
 
     def feature_of(self, cells: np.ndarray | int) -> np.ndarray:
@@ -41,23 +44,45 @@ class Block:
         stored = np.add.reduceat(histogram[2, self.cells], self.first_cells)
         return bool(stored.max() >= min_child_samples)
 
-    def complete(self, cells: np.ndarray, totals: np.ndarray) -> None:
+    def complete(self, cells: np.ndarray, totals: np.ndarray, in_tree: np.ndarray | None) -> None:
         """Gives each default bin, which no row was added to, the rest of its node."""
+        if in_tree is not None:
+            # Their columns were not summed, and the running sums need every feature whole.
+            left_out = self.first_cells[~in_tree[self.features] & self._is_plain]
+            cells[:, :, left_out + 1] = totals[:, :, None]
         if len(self._listed):
             stored = np.add.reduceat(cells, self.first_cells, axis=2)[:, :, self._listed]
             cells[:, :, self._default_cells] = totals[:, :, None] - stored
 
 
-def split_gains(
-    left: np.ndarray,
-    right: np.ndarray,
-    parent_scores: np.ndarray,
-    scales: np.ndarray,
-    smoothing: float = 0.0,
-) -> np.ndarray:
-    """0 where the split is not allowed. The caller has checked the counts of rows."""
-    scores = leaf_score(left, scales, smoothing) + leaf_score(right, scales, smoothing)
-    gains = scores - parent_scores
-    holds = np.minimum(left[1], right[1]).astype(np.float64) >= scales["min_child_weight"]
-    holds &= (gains > scales["min_split_gain"]) & (gains > scores * ROUNDING_NOISE)
-    return np.asarray(gains * holds)
+@dataclass(frozen=True)
+class Parents:
+    """Some nodes of one tree, each with its place on the last axis of the arrays."""
+
+    totals: np.ndarray
+    bounds: np.ndarray
+    """(2, nodes), or (2, 1) if they all have the same."""
+    allowed: np.ndarray | None
+    """(nodes, features of the block), unless all are allowed."""
+    scales: np.ndarray
+
+    def gains(
+        self,
+        left: np.ndarray,
+        owners: np.ndarray,
+        directions: np.ndarray | None = None,
+        smoothing: float = 0.0,
+    ) -> np.ndarray:
+        """0 where the split is not allowed. The caller has checked the counts of rows."""
+        scales, right = self.scales, self.totals[:2].take(owners, axis=1) - left
+        bounds = self.bounds if self.bounds.size == 2 else self.bounds.take(owners, axis=1)
+        first = newton_steps(left, scales, bounds, smoothing)
+        second = newton_steps(right, scales, bounds, smoothing)
+        parent_scores = newton_steps(self.totals, scales, self.bounds).scores
+        gains = (first.scores + second.scores) - parent_scores.take(owners)
+        holds = np.minimum(left[1], right[1]).astype(np.float64) >= scales["min_child_weight"]
+        holds &= (first.values != second.values) & (gains > scales["min_split_gain"])
+        holds &= gains > (np.abs(first.scores) + np.abs(second.scores)) * ROUNDING_NOISE
+        if directions is not None:
+            holds &= ~((second.values - first.values) * directions < 0)
+        return np.where(holds, gains, 0.0)

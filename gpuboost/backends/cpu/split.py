@@ -1,12 +1,13 @@
 """Twin of split.cu, over many cells of several nodes at once."""
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
-from gpuboost.backends.cpu.newton import leaf_score
-from gpuboost.backends.cpu.search import BestSplit, Block, split_gains
+from gpuboost.backends.cpu.plan import Node
+from gpuboost.backends.cpu.search import BestSplit, Block, Parents
 from gpuboost.backends.cpu.subsets import find_subsets
 from gpuboost.layout import BYTE_VALUES
 from gpuboost.workers import Workers, slices
@@ -16,69 +17,95 @@ _THREADED_BLOCKS = 8
 
 
 class SplitFinder:
-    def __init__(self, features: np.ndarray, min_child_samples: int, workers: Workers) -> None:
+    def __init__(
+        self, features: np.ndarray, directions: np.ndarray, min_child_samples: int, workers: Workers
+    ) -> None:
         self._min_child_samples, self._workers = min_child_samples, workers
+        self._is_constrained = bool(directions.any())
         # The search for thresholds would only waste time on a feature with very many levels.
         is_wide = features["bin_count"] > 16 * BYTE_VALUES
         is_cut = (np.diff(features["first_cell"] // _CALL_CELLS) > 0) | is_wide[1:] | is_wide[:-1]
-        bounds = [0, *(np.flatnonzero(is_cut) + 1).tolist(), len(features)]
-        self._blocks = [Block(features[start:stop], start) for start, stop in pairwise(bounds)]
+        self._blocks = [
+            Block(features[start:stop], directions[start:stop], start)
+            for start, stop in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(features)])
+        ]
 
     def find_splits(
-        self, histograms: Sequence[np.ndarray], totals: Sequence[np.ndarray], scales: np.ndarray
-    ) -> list[BestSplit | None]:
-        """The nodes are of one tree."""
-
-        def search(block: Block) -> list[tuple[int, BestSplit | None]]:
-            least = self._min_child_samples
-            hopeful = [n for n, own in enumerate(histograms) if block.may_split(own, least)]
-            found: list[tuple[int, BestSplit | None]] = []
-            width = block.cells.stop - block.cells.start
-            for part in slices(len(hopeful), max(_CALL_CELLS // width, 1)):
-                nodes = hopeful[part]
-                cells = np.stack([histograms[node][:, block.cells] for node in nodes], axis=1)
-                sums = np.array([totals[node] for node in nodes]).T
-                block.complete(cells, sums)
-                if block.is_categorical.any():
-                    found += zip(
-                        nodes, find_subsets(block, cells, sums, scales, least), strict=True
-                    )
-                if not block.is_categorical.all():
-                    found += zip(nodes, self._thresholds(block, cells, sums, scales), strict=True)
-            return found
-
+        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
+    ) -> dict[Node, BestSplit]:
+        """The nodes are of one tree. Those without a split are left out."""
+        search = partial(self._search, nodes, scales, in_tree)
         threaded = len(self._blocks) >= _THREADED_BLOCKS
-        best: list[BestSplit | None] = [None] * len(histograms)
-        for found in (self._workers.map if threaded else map)(search, self._blocks):
+        best: dict[Node, BestSplit] = {}
+        for found in (
+            self._workers.map(search, self._blocks) if threaded else map(search, self._blocks)
+        ):
             for node, split in found:
-                rival = best[node]
-                if split and (
-                    not rival or (split.gain, rival.feature) > (rival.gain, split.feature)
-                ):
+                rival = best.setdefault(node, split)
+                if (split.gain, rival.feature) > (rival.gain, split.feature):
                     best[node] = split
         return best
 
+    def _search(
+        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None, block: Block
+    ) -> list[tuple[Node, BestSplit]]:
+        least = self._min_child_samples
+        hopeful = [
+            (node, node.histogram[:, block.cells])
+            for node in nodes
+            if node.histogram is not None
+            and block.may_split(node.histogram, least)
+            and (node.allowed is None or node.allowed[block.features].any())
+        ]
+        found: list[tuple[Node, BestSplit | None]] = []
+        width = block.cells.stop - block.cells.start
+        for part in slices(len(hopeful), max(_CALL_CELLS // width, 1)):
+            batch, histograms = zip(*hopeful[part], strict=True)
+            allowed = [node.allowed[block.features] for node in batch if node.allowed is not None]
+            parents = Parents(
+                totals=np.array([node.total for node in batch]).T,
+                bounds=np.hstack(
+                    [node.bounds for node in batch[: None if self._is_constrained else 1]]
+                ),
+                allowed=np.array(allowed) if allowed else None,
+                scales=scales,
+            )
+            cells = np.stack(histograms, axis=1)
+            block.complete(cells, parents.totals, in_tree)
+            if block.is_categorical.any():
+                found += zip(batch, find_subsets(block, cells, parents, least), strict=True)
+            if not block.is_categorical.all():
+                found += zip(batch, self._thresholds(block, cells, parents), strict=True)
+        return [(node, split) for node, split in found if split]
+
     def _thresholds(
-        self, block: Block, cells: np.ndarray, totals: np.ndarray, scales: np.ndarray
+        self, block: Block, cells: np.ndarray, parents: Parents
     ) -> list[BestSplit | None]:
         """`cells` is (3, nodes, cells), and is overwritten."""
-        missing_cells = block.first_cells
+        missing_cells, totals = block.first_cells, parents.totals
         missing = cells[:, :, missing_cells]
         is_threshold = cells[2] > 0  # an empty bin would only repeat the split before it
         is_threshold[:, missing_cells] = False
         if block.is_categorical.any():
             is_threshold &= ~block.is_categorical.repeat(block.bin_counts)
+        if parents.allowed is not None:
+            is_threshold &= parents.allowed.repeat(block.bin_counts, axis=1)
         # Each feature's first cell cancels the feature before it, so one running sum serves all.
         cells[:, :, 0] = 0
         cells[:, :, missing_cells[1:]] = missing[:, :, :-1] - totals[:, :, None]
         lefts = np.cumsum(cells, axis=2, out=cells)
 
-        gains = self._gains(lefts, is_threshold, totals, scales)
+        directions = None
+        if block.directions is not None:
+            # Missing values against all the others says nothing of order.
+            is_ordered = lefts[2] + missing[2].repeat(block.bin_counts, axis=1) < totals[2, :, None]
+            directions = block.directions.repeat(block.bin_counts) * is_ordered
+        gains = self._gains(lefts, is_threshold, parents, directions)
         goes_left = np.zeros(gains.shape, bool)
         if missing[2].any():
             missing_by_cell = np.repeat(missing, block.bin_counts, axis=2)
             is_threshold &= missing_by_cell[2] > 0
-            other_gains = self._gains(lefts + missing_by_cell, is_threshold, totals, scales)
+            other_gains = self._gains(lefts + missing_by_cell, is_threshold, parents, directions)
             goes_left = other_gains > gains
             gains = np.maximum(gains, other_gains)
 
@@ -98,20 +125,24 @@ class SplitFinder:
                 missing_left = bool(left[2] >= right_count)
             elif not missing_left and right_count == own_missing[2]:
                 last_left_bin = int(block.bin_counts[feature]) - 1
-            feature += block.first_feature
+            feature += block.features.start
             found.append(BestSplit(gain, feature, last_left_bin, missing_left, left))
         return found
 
     def _gains(
-        self, lefts: np.ndarray, is_threshold: np.ndarray, totals: np.ndarray, scales: np.ndarray
+        self,
+        lefts: np.ndarray,
+        is_threshold: np.ndarray,
+        parents: Parents,
+        directions: np.ndarray | None,
     ) -> np.ndarray:
         """The gain of each cell as the last on the left, or 0 where that is no split."""
-        least = self._min_child_samples
-        allowed = is_threshold & (lefts[2] >= least) & (lefts[2] <= totals[2, :, None] - least)
-        chosen, per_node = np.flatnonzero(allowed), np.count_nonzero(allowed, axis=1)
+        least, counts = self._min_child_samples, parents.totals[2]
+        allowed = is_threshold & (lefts[2] >= least) & (lefts[2] <= counts[:, None] - least)
+        chosen = np.flatnonzero(allowed)
+        owners = np.arange(len(counts)).repeat(np.count_nonzero(allowed, axis=1))
         left = lefts[:2].reshape(2, -1).take(chosen, axis=1)
-        right = np.repeat(totals[:2], per_node, axis=1) - left
-        parent_scores = np.repeat(leaf_score(totals, scales), per_node)
         gains = np.zeros(allowed.shape)
-        gains.ravel()[chosen] = split_gains(left, right, parent_scores, scales)
+        own_directions = None if directions is None else directions.take(chosen)
+        gains.ravel()[chosen] = parents.gains(left, owners, own_directions)
         return gains

@@ -3,19 +3,21 @@
 import numpy as np
 
 from gpuboost import layout
-from gpuboost.backends.cpu.newton import leaf_score
-from gpuboost.backends.cpu.search import BestSplit, Block, split_gains
+from gpuboost.backends.cpu.search import BestSplit, Block, Parents
 from gpuboost.layout import MISSING_BIN, NO_LEVEL, SUBSET, SUBSET_SIZE
 from gpuboost.ranges import concatenated_ranges
 
 
 def find_subsets(
-    block: Block, cells: np.ndarray, totals: np.ndarray, scales: np.ndarray, min_child_samples: int
+    block: Block, cells: np.ndarray, parents: Parents, min_child_samples: int
 ) -> list[BestSplit | None]:
-    """`cells` is (3, nodes, cells) and `totals` is (3, nodes)."""
-    feature_count = len(block.bin_counts)
+    """`cells` is (3, nodes, cells)."""
+    feature_count, totals = len(block.bin_counts), parents.totals
     cell_features = np.arange(feature_count).repeat(block.bin_counts)
-    places = np.flatnonzero((cells[2] > 0) & block.is_categorical.take(cell_features))
+    is_open = block.is_categorical
+    if parents.allowed is not None:
+        is_open = is_open & parents.allowed
+    places = np.flatnonzero((cells[2] > 0) & is_open.repeat(block.bin_counts, axis=-1))
     nodes, own_cells = np.divmod(places, cells.shape[2])
     features = cell_features.take(own_cells)
     groups = nodes * feature_count + features
@@ -26,7 +28,7 @@ def find_subsets(
         (sums[2] >= layout.RANKED_LEVEL_ROWS)
         & (block.bin_counts.take(features) > layout.SINGLES_ONLY_BINS)
     )
-    smoothing = float(scales["subset_smoothing"])
+    smoothing = float(parents.scales["subset_smoothing"])
     ratios = sums[0, ranked] / (sums[1, ranked] + smoothing)
     ranked = ranked[np.lexsort((ratios, groups[ranked]))]
     firsts = np.flatnonzero(np.diff(groups[ranked], prepend=-1))
@@ -40,14 +42,10 @@ def find_subsets(
     np.cumsum(sums[:, ranked], axis=1, out=before[:, 1:])
     subset_sums = before[:, ends] - before[:, begins]
 
-    parent_scores = leaf_score(totals, scales)
-
     def gains_of(left: np.ndarray, owners: np.ndarray, least: int, smoothing: float) -> np.ndarray:
         gains = np.zeros(len(owners))
         allowed = np.flatnonzero((left[2] >= least) & (totals[2, owners] - left[2] >= least))
-        left, owners = left[:2, allowed], owners[allowed]
-        right = totals[:2, owners] - left
-        gains[allowed] = split_gains(left, right, parent_scores[owners], scales, smoothing)
+        gains[allowed] = parents.gains(left[:2, allowed], owners[allowed], smoothing=smoothing)
         return gains
 
     # Within a group the candidates stand in the order that breaks ties.
@@ -80,7 +78,7 @@ def find_subsets(
         bins = bins[bins != MISSING_BIN]
         subset = np.full(SUBSET_SIZE, NO_LEVEL, np.int32)
         subset[: len(bins)] = bins
-        feature += block.first_feature
+        feature += block.features.start
         found[node] = BestSplit(
             float(gains[winner]), feature, SUBSET, bool(missing_left), left, subset
         )

@@ -5,11 +5,16 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from gpuboost.backends.cpu import entries, gradients, histogram, leaves, partition, plan, sampling
-from gpuboost.backends.cpu.plan import Node
+from gpuboost.backends.cpu import entries, gradients, histogram, leaves, ranking, sampling
+from gpuboost.backends.cpu.features import allowed_features
+from gpuboost.backends.cpu.newton import root_bounds
+from gpuboost.backends.cpu.plan import Node, plan_round
 from gpuboost.backends.cpu.quantise import Quantised, quantise
 from gpuboost.backends.cpu.split import SplitFinder
-from gpuboost.backends.protocol import Bins, Goss, Problem, TreeRules, Tuning
+from gpuboost.backends.cpu.walk import CpuWalker
+from gpuboost.backends.protocol import Bins, Plan, Problem, Tuning
+from gpuboost.layout import Loss
+from gpuboost.randomness import hash_counter
 from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers
 
@@ -20,6 +25,7 @@ _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their row
 @dataclass
 class _GrowingTree:
     quantised: Quantised
+    key: int
     children: list[Node]
     order: list[Node] = field(default_factory=list)
     batch: list[Node] = field(default_factory=list)
@@ -29,26 +35,22 @@ class _GrowingTree:
 
 class CpuWorkspace:
     def __init__(
-        self,
-        bins: Bins,
-        problem: Problem,
-        rules: TreeRules,
-        goss: Goss | None,
-        tuning: Tuning,
-        workers: Workers,
+        self, bins: Bins, problem: Problem, plan: Plan, tuning: Tuning, workers: Workers
     ) -> None:
-        self._bins, self._problem, self._rules, self._goss = bins, problem, rules, goss
+        self._bins, self._problem, self._plan, self._workers = bins, problem, plan, workers
+        self._rules = rules = plan.rules
         self._cell_count = bins.storage.cell_count
-        self._partitioner = partition.Partitioner(bins)
+        self._directions = plan.features.features["direction"]
+        self.walker = CpuWalker(bins)
         self._builder = histogram.HistogramBuilder(bins, workers)
-        self._finder = SplitFinder(bins.storage.features, rules.min_child_samples, workers)
-        self._every_row = np.arange(problem.row_count)
-        self.scores = np.repeat(problem.initial_scores[:, None], problem.row_count, axis=1)
-        self.derivatives = np.empty((2, *self.scores.shape))
-        self.sample = sampling.RowSample(self._every_row)
+        self._finder = SplitFinder(
+            bins.storage.features, self._directions, rules.min_child_samples, workers
+        )
+        self._derivatives = np.empty((2, *problem.scores.shape))
+        self._sample = sampling.RowSample(self.walker.every_row)
+        self._in_tree: np.ndarray | None = None
         self._trees: list[_GrowingTree] = []
-        self._grown: list[GrownTree] = []
-        self._first_output = self._rounds = 0
+        self._rounds = 0
 
         # A batch saves Python's time and a split that is then dropped wastes NumPy's.
         spare = max(_BATCH_ROWS // problem.row_count, 1)
@@ -57,30 +59,48 @@ class CpuWorkspace:
         self.tree_count = tuning.tree_count or together
         self._slot_count = tuning.histogram_slots or max(pool_slots // self.tree_count, 2)
         batch_size = tuning.batch_size or max(rules.num_leaves // (8 if spare > 1 else 16), 1)
+        if rules.depthwise:  # only the last level can lose splits
+            batch_size = tuning.batch_size or max(rules.num_leaves // 4, 1)
         self.batch_size = min(batch_size, self._slot_count // 2)
 
     def compute_gradients(self) -> None:
-        gradients.compute_gradients(self._problem, self.scores, self.derivatives)
+        if self._problem.loss == Loss.LAMBDARANK:
+            ranking.compute_gradients(self._problem, self._derivatives, self._workers)
+        else:
+            gradients.compute_gradients(self._problem, self._derivatives)
+
+    def set_gradients(self, gradients: np.ndarray, hessians: np.ndarray) -> None:
+        self._derivatives[0], self._derivatives[1] = gradients, hessians
 
     def sample_rows(self, random_key: int) -> None:
-        assert self._goss is not None
-        self.sample = sampling.draw_sample(self.derivatives, self._goss, random_key)
+        assert self._plan.sampling is not None
+        self._sample = sampling.draw_sample(self._derivatives, self._plan.sampling, random_key)
 
-    def start_trees(self, first_output: int) -> None:
-        self._first_output, self._rounds, self._trees = first_output, 0, []
+    def sampled_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
+        return self._sample.rows, self._sample.factors
+
+    def select_features(self, in_tree: np.ndarray) -> None:
+        self._in_tree = in_tree
+        self._builder.select_columns(self._bins.storage.columns_of(in_tree))
+
+    def start_trees(self, first_output: int, random_key: int) -> None:
+        self._rounds, self._trees = 0, []
         for output in range(first_output, self._problem.output_count)[: self.tree_count]:
             quantised = quantise(
-                self.derivatives[:, output], self.sample, self._problem, self._rules
+                self._derivatives[:, output], self._sample, self._problem, self._rules
             )
-            root = Node(quantised.total, rows=self.sample.rows)
-            self._trees.append(_GrowingTree(quantised, [root]))
+            root = Node(quantised.total, root_bounds(quantised.scales), rows=self._sample.rows)
+            self._trees.append(_GrowingTree(quantised, hash_counter(random_key, output), [root]))
 
     def partition_rows(self) -> None:
         for tree in self._trees:
             for node in tree.batch:
                 assert node.rows is not None
-                split, children = node.split, node.children()
-                children[0].rows, children[1].rows = self._partitioner.partition_rows(
+                split = node.split
+                is_ordered = split.bin < self._bins.storage.features[split.feature]["bin_count"] - 1
+                direction = int(self._directions[split.feature]) if is_ordered else 0
+                children = node.children(direction, tree.quantised.scales)
+                children[0].rows, children[1].rows = self.walker.partitioner.partition_rows(
                     node.rows, split.feature, split.bin, split.missing_left, split.subset
                 )
                 children.sort(key=lambda child: int(child.total[2]))
@@ -112,20 +132,18 @@ class CpuWorkspace:
                 parent -= sibling
             least = 2 * self._rules.min_child_samples
             nodes = [child for child in tree.children if child.total[2] >= least]
-            histograms = [node.histogram for node in nodes if node.histogram is not None]
-            totals = [node.total for node in nodes]
-            splits = self._finder.find_splits(histograms, totals, tree.quantised.scales)
-            tree.children = []
-            for node, split in zip(nodes, splits, strict=True):
-                if split is not None:
-                    node.split = split
-                    tree.children.append(node)
+            for node in nodes:
+                node.allowed = allowed_features(node, self._plan.features, self._in_tree, tree.key)
+            splits = self._finder.find_splits(nodes, tree.quantised.scales, self._in_tree)
+            for node, split in splits.items():
+                node.split, node.allowed = split, None
+            tree.children = list(splits)
 
     def plan_round(self) -> None:
         self._rounds += self._rounds == 0 or any(tree.batch for tree in self._trees)
         for tree in self._trees:
             if tree.children or tree.batch:
-                tree.batch = plan.plan_round(
+                tree.batch = plan_round(
                     tree.order, tree.children, self._rules, self.batch_size, self._slot_count
                 )
                 tree.children = []
@@ -136,13 +154,8 @@ class CpuWorkspace:
     def collect_trees(self) -> tuple[list[GrownTree], int] | None:
         if any(tree.batch for tree in self._trees):
             return None
-        rate = self._rules.learning_rate
-        self._grown = [
-            leaves.finish_tree(tree.order, tree.quantised.total, tree.quantised.scales, rate)
+        grown = [
+            leaves.finish_tree(tree.order, tree.quantised.total, tree.quantised.scales)
             for tree in self._trees
         ]
-        return self._grown, self._rounds
-
-    def update_scores(self) -> None:
-        for output, tree in enumerate(self._grown, self._first_output):
-            leaves.update_scores(tree, self._partitioner, self._every_row, self.scores[output])
+        return grown, self._rounds

@@ -8,11 +8,14 @@ import numpy as np
 from gpuboost.backends.cuda import binning, predict, runtime
 from gpuboost.backends.cuda.budget import Sizes, choose_sizes
 from gpuboost.backends.cuda.kernels import Launcher
-from gpuboost.backends.cuda.keys import to_keys
+from gpuboost.backends.cuda.launches import problem_arguments
 from gpuboost.backends.cuda.transfer import Uploader, describe
+from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
-from gpuboost.backends.protocol import Array, Bins, Goss, Problem, Storage, Table, TreeRules, Tuning
+from gpuboost.backends.protocol import Array, Bins, Plan, Problem, Storage, Table, Tuning
 from gpuboost.edges import Edges
+from gpuboost.layout import ROWS_PER_THREAD, SUM_LIMBS, Link
+from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
@@ -65,6 +68,12 @@ class CudaBackend:
         self.xp.cuda.get_current_stream().synchronize()
         return uploaded
 
+    def detach(self, array: Array) -> Array:
+        """CuPy never frees a block of a dead pool that it had split, so the copy is in no pool."""
+        self._require_bytes(array.nbytes)
+        with self.xp.cuda.using_allocator(None):
+            return array.copy()
+
     def widen(self, vector: Array) -> Array:
         widened = self.xp.empty(len(vector), np.float64)
         if len(vector):
@@ -91,30 +100,44 @@ class CudaBackend:
         keys = to_keys(values, self.xp)
         return binning.find_sorted_gaps(self._launcher, keys, starts, zero_counts, max_bin)
 
-    def check_room(
-        self, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> None:
-        least = Sizes.least(storage, problem, rules, goss)
-        self._require_bytes(least.bins_bytes + least.workspace_bytes)
+    def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
+        least = Sizes.least(storage, row_count, output_count, plan)
+        self._require_bytes(least.bins_bytes + 8 * output_count * row_count + least.workspace_bytes)
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
-        # A Dataset keeps these, and must not pin a larger block that the pool had cached.
-        self._free_bytes()
         return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
 
-    def open_workspace(
-        self, bins: Bins, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> CudaWorkspace:
-        least = Sizes.least(bins.storage, problem, rules, goss)
-        sizes = choose_sizes(least, rules, self._require_bytes(least.workspace_bytes), self._tuning)
-        return CudaWorkspace(
-            self._launcher, sizes, bins, problem, rules, goss, graphs=self._tuning.graphs
-        )
+    def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CudaWorkspace:
+        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan)
+        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), self._tuning)
+        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, graphs=self._tuning.graphs)
 
-    def predict(self, forest: Forest, table: Table, probabilities: bool, on_host: bool) -> Array:
-        return predict.predict(
-            self._launcher, self._uploader, forest, table, probabilities, on_host
-        )
+    def open_walker(self, bins: Bins) -> CudaWalker:
+        return CudaWalker(self._launcher, bins)
+
+    def row_losses(self, problem: Problem, link: Link) -> Array:
+        losses = self.xp.empty(problem.row_count, np.float64)
+        arguments = problem_arguments(problem) | {"link": link, "losses": losses}
+        self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
+        return losses
+
+    def sum_limbs(self, values: Array) -> list[int]:
+        total = self.xp.zeros(1 + SUM_LIMBS, np.int64)
+        arguments = {"values": values, "length": len(values), "total": total}
+        for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
+            self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
+        return list(total.get().tolist())
+
+    def predict(
+        self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
+    ) -> Array:
+        return predict.predict(self._launcher, self._uploader, forest, table, link, start, on_host)
+
+    def predict_leaves(self, forest: Forest, table: Table, on_host: bool) -> Array:
+        return predict.predict_leaves(self._launcher, self._uploader, forest, table, on_host)
+
+    def apply_link(self, link: Link, scores: Array) -> Array:
+        return predict.apply_link(self._launcher, link, scores)
 
     def _require_bytes(self, needed: int) -> int:
         """Returns the bytes that are free."""

@@ -4,11 +4,11 @@ import numpy as np
 
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.kernels import Launcher
-from gpuboost.backends.cuda.keys import from_keys, to_keys
 from gpuboost.backends.cuda.transfer import Uploader
 from gpuboost.backends.protocol import Array, Table
 from gpuboost.edges import Edges
 from gpuboost.layout import MAX_EDGES, MISSING_KEY, SET_SLOTS, WARP_SIZE
+from gpuboost.sorting import from_keys, to_keys
 from gpuboost.workers import slices
 
 # Keys sorted at once. The sort takes several times their memory.

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda.binning import bins_shape
 from gpuboost.backends.cuda.source import DOUBLE2, INT2
-from gpuboost.backends.protocol import Goss, Problem, Storage, TreeRules, Tuning
+from gpuboost.backends.protocol import Plan, Storage, TreeRules, Tuning
 
 _USABLE_SHARE = 0.9  # of the free memory; the rest is for rounding, graphs and other programs
 _POOL_BYTES = 2**32  # beyond this, rebuilding a histogram now and then is the better deal
@@ -28,32 +28,35 @@ class Sizes:
     output_count: int
     cell_count: int
     order_size: int
-    samples: bool
+    samples_rows: bool
+    ranks_rows: bool
+    draws_features: bool
     tree_count: int = 1
     batch_size: int = 1
     slot_count: int = 2
     column_copy: bool = False
+    drawn_count: int = 0
+    """Columns in the copy of those that a round has drawn; 0 for no copy."""
 
     @classmethod
-    def least(
-        cls, storage: Storage, problem: Problem, rules: TreeRules, goss: Goss | None
-    ) -> "Sizes":
+    def least(cls, storage: Storage, row_count: int, output_count: int, plan: Plan) -> "Sizes":
         return cls(
-            row_count=problem.row_count,
+            row_count=row_count,
             feature_count=len(storage.features),
             categorical_count=int(storage.features["subset_index"].max()) + 1,
             column_count=storage.column_count,
-            entry_count=round(storage.entries_per_row * problem.row_count),
-            output_count=problem.output_count,
+            entry_count=round(storage.entries_per_row * row_count),
+            output_count=output_count,
             cell_count=storage.cell_count,
-            order_size=rules.num_leaves - 1,
-            samples=goss is not None,
+            order_size=plan.rules.num_leaves - 1,
+            samples_rows=plan.sampling is not None,
+            ranks_rows=plan.sampling is not None and plan.sampling.top_count > 0,
+            draws_features=plan.features.tree_share < 1,
         )
 
     def buffers(self) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
         rows, trees, children = self.row_count, self.tree_count, 2 * self.batch_size
         table: dict[str, tuple[np.dtype | type, tuple[int, ...]]] = {
-            "scores": (np.float64, (self.output_count, rows)),
             "derivatives": (DOUBLE2, (self.output_count, rows)),
             "sample": (layout.Sample, (1,)),
             "exponent_counts": (np.int32, (trees, 2, layout.EXPONENT_VALUES)),
@@ -61,6 +64,7 @@ class Sizes:
             "totals": (layout.Sums, (trees,)),
             "limbs": (INT2, (trees, layout.MAX_LIMBS, rows)),
             "row_buffers": (np.int32, (trees, 2, rows)),
+            "tree_keys": (np.uint64, (trees,)),
             "progress": (layout.Progress, (trees,)),
             "orders": (layout.Node, (trees, 2, self.order_size)),
             "children": (layout.Node, (trees, children)),
@@ -74,15 +78,22 @@ class Sizes:
             "candidates": (layout.Candidate, (trees, children, self.feature_count)),
             "grown": (layout.GrownNode, (trees, 2 * self.order_size + 1)),
         }
-        if self.samples:
-            table["priorities"] = (np.uint64, (rows,))
+        if self.samples_rows:
             table["amplified"] = (np.uint8, (rows,))
+        if self.ranks_rows:
+            table["priorities"] = (np.uint64, (rows,))
             table["digit_counts"] = (np.int32, (2**layout.DIGIT_BITS,))
         if self.categorical_count:
             size = layout.SUBSET_SIZE
             table["candidate_subsets"] = (np.int32, (trees, children, self.categorical_count, size))
             table["order_subsets"] = (np.int32, (trees, 2, self.order_size, size))
             table["grown_subsets"] = (np.int32, (trees, self.order_size, size))
+        if self.draws_features:
+            table["in_tree"] = (np.uint8, (self.feature_count,))
+        if self.drawn_count:
+            table["drawn_columns"] = (np.int32, (self.drawn_count,))
+            table["drawn_cells"] = (np.int32, (self.drawn_count, layout.BYTE_VALUES))
+            table["drawn_bins"] = (np.uint8, bins_shape(rows, self.drawn_count))
         if self.column_copy:
             table["columns"] = (np.uint8, (self.column_count, rows))
         return {name: (np.dtype(dtype), shape) for name, (dtype, shape) in table.items()}
@@ -90,7 +101,9 @@ class Sizes:
     @property
     def workspace_bytes(self) -> int:
         sample_rows = 4 * self.row_count
-        storage = layout.Feature.itemsize * self.feature_count + 1024 * self.column_count
+        storage = (
+            layout.Feature.itemsize + layout.FeatureRule.itemsize
+        ) * self.feature_count + 1024 * self.column_count
         return (
             sample_rows
             + storage
@@ -104,9 +117,9 @@ class Sizes:
         return math.prod(bins_shape(self.row_count, self.column_count)) + listed
 
 
-def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning) -> Sizes:
-    """Spends memory first on one tree's histograms, then on the column copy, then on more trees."""
-    room = free_bytes * _USABLE_SHARE
+def choose_sizes(least: Sizes, plan: Plan, free_bytes: int, tuning: Tuning) -> Sizes:
+    """Spends memory first on one tree's histograms, then on copies of bins, then on more trees."""
+    rules, room = plan.rules, free_bytes * _USABLE_SHARE
     pool_slots = max(_POOL_BYTES // (24 * least.cell_count), 2)
     batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
     # At most half the nodes of a tree wait for expansion, so this many never forces a rebuild.
@@ -123,6 +136,12 @@ def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning
     if tuning.column_copy or (tuning.column_copy is None and copied.workspace_bytes <= room):
         sizes = copied
 
+    drawn = replace(sizes, drawn_count=min(plan.features.most_drawn, least.column_count))
+    tiles, _, width = bins_shape(1, drawn.drawn_count)
+    is_smaller = tiles * width < math.prod(bins_shape(1, least.column_count))
+    if is_smaller and drawn.workspace_bytes <= room:
+        sizes = drawn
+
     tree_count = min(least.output_count, tuning.tree_count or _MAX_TREES)
     tree_count = min(tree_count, max(pool_slots // slot_count, 1))
     while tree_count > 1 and replace(sizes, tree_count=tree_count).workspace_bytes > room:
@@ -133,7 +152,7 @@ def choose_sizes(least: Sizes, rules: TreeRules, free_bytes: int, tuning: Tuning
 
 def _batch_size(sizes: Sizes, rules: TreeRules) -> int:
     """Larger batches take fewer rounds, but try more splits that the tree then drops."""
-    drops_none = rules.num_leaves == 2**rules.max_depth
+    drops_none = rules.depthwise or rules.num_leaves == 2**rules.max_depth
     work = sizes.row_count * sizes.column_count + sizes.entry_count + sizes.cell_count
     if drops_none or work < _LAUNCH_BOUND_CELLS:
         return rules.num_leaves // 2

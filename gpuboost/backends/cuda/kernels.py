@@ -32,6 +32,10 @@ def allocate(dtype: np.dtype, shape: tuple[int, ...]) -> Array | Records:
     return Records(dtype, cupy.empty(math.prod(shape) * dtype.itemsize, np.uint8))
 
 
+def upload_records(records: np.ndarray) -> Records:
+    return Records(records.dtype, runtime.import_cupy().asarray(records.view(np.uint8)))
+
+
 @cache
 def _module(file: str) -> Any:
     return runtime.import_cupy().RawModule(
@@ -119,11 +123,12 @@ class Launcher:
         *,
         layers: int = 1,
         per_thread: int = 1,
+        threads: int = ROW_THREADS,
     ) -> Launch:
         """For a kernel that strides over up to `thread_count` items, in each of `layers`."""
-        wanted = -(-thread_count // (ROW_THREADS * per_thread))
+        wanted = -(-thread_count // (threads * per_thread))
         blocks = min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.limits.multiprocessors)
-        return Launch(self.card, kernel, (blocks, layers), ROW_THREADS, arguments)
+        return Launch(self.card, kernel, (blocks, layers), threads, arguments)
 
     def blocks(
         self,
@@ -131,7 +136,8 @@ class Launcher:
         block_count: int,
         arguments: Mapping[str, Any],
         *,
+        layers: int = 1,
         threads: int = ROW_THREADS,
         shared_bytes: int = 0,
     ) -> Launch:
-        return Launch(self.card, kernel, (block_count,), threads, arguments, shared_bytes)
+        return Launch(self.card, kernel, (block_count, layers), threads, arguments, shared_bytes)

@@ -1,13 +1,15 @@
 """Launches predict.cu."""
 
+from typing import Any
+
 import numpy as np
 
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.cuda.kernels import Launcher, Records
-from gpuboost.backends.cuda.keys import to_keys
+from gpuboost.backends.cuda.kernels import Launcher, upload_records
 from gpuboost.backends.cuda.transfer import CHUNK_BYTES, Uploader
-from gpuboost.backends.protocol import Array, Table
-from gpuboost.layout import LEAF, ForestNode
+from gpuboost.backends.protocol import Array, Table, answer_width
+from gpuboost.layout import LEAF, ForestNode, Link
+from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import slices
 
@@ -17,38 +19,74 @@ def predict(
     uploader: Uploader,
     forest: Forest,
     table: Table,
-    probabilities: bool,
+    link: Link,
+    start: Array | None,
     on_host: bool,
 ) -> Array:
+    cupy, outputs, model = runtime.import_cupy(), forest.output_count, _upload(forest)
+    result = (np if on_host else cupy).empty((table.shape[0], answer_width(link, outputs)), "f8")
+    for part in _parts(result):
+        scores = cupy.empty((part.stop - part.start, outputs), np.float64)
+        scores[...] = cupy.asarray(forest.initial_scores if start is None else start[part])
+        for chunk in uploader.chunks(table, part):
+            _walk(launcher, model | chunk | {"scores": scores[chunk["first_row"] :]})
+        _deliver(apply_link(launcher, link, scores), result[part])
+    return result
+
+
+def predict_leaves(
+    launcher: Launcher, uploader: Uploader, forest: Forest, table: Table, on_host: bool
+) -> Array:
+    cupy, tree_count, model = runtime.import_cupy(), len(forest.tree_sizes), _upload(forest)
+    result = (np if on_host else cupy).empty((table.shape[0], tree_count), np.int32)
+    for part in _parts(result):
+        leaves = cupy.empty((part.stop - part.start, tree_count), np.int32)
+        for chunk in uploader.chunks(table, part):
+            _walk(launcher, model | chunk | {"leaves": leaves[chunk["first_row"] :]})
+        _deliver(leaves, result[part])
+    return result
+
+
+def apply_link(launcher: Launcher, link: Link, scores: Array) -> Array:
+    if link == Link.IDENTITY:
+        return scores
+    cupy, (length, outputs) = runtime.import_cupy(), scores.shape
+    answers = cupy.empty((length, answer_width(link, outputs)), np.float64)
+    arguments = {"link": link, "length": length, "output_count": outputs, "answers": answers}
+    if length:
+        arguments["scores"] = cupy.ascontiguousarray(scores)
+        launcher.over("predict.apply_link", length, arguments)()
+    return answers
+
+
+def _parts(result: Array) -> list[slice]:
+    """With many classes or trees the answer is far larger than the input, so both are bounded."""
+    return slices(len(result), max(4 * CHUNK_BYTES // (result.itemsize * result.shape[1]), 1))
+
+
+def _walk(launcher: Launcher, arguments: dict[str, Any]) -> None:
+    layers = arguments["output_count"]
+    launcher.over("predict.predict_scores", arguments["length"], arguments, layers=layers)()
+
+
+def _deliver(answer: Array, target: Array) -> None:
+    if isinstance(target, np.ndarray):
+        answer.get(out=target)
+    else:
+        target[...] = answer
+
+
+def _upload(forest: Forest) -> dict[str, Any]:
     cupy = runtime.import_cupy()
-    outputs = forest.output_count
-    width = max(outputs, 2) if probabilities else outputs
-    result = (np if on_host else cupy).empty((table.shape[0], width), np.float64)
-    model = {
-        "nodes": Records(ForestNode, cupy.asarray(_pack(forest).view(np.uint8))),
+    return {
+        "nodes": upload_records(_pack(forest)),
         "roots": cupy.asarray(forest.roots.astype(np.int32)),
         "subset_levels": cupy.asarray(forest.subset_levels),
-        "round_count": len(forest.tree_sizes) // outputs,
-        "initial_scores": cupy.asarray(forest.initial_scores),
-        "output_count": outputs,
+        "round_count": forest.round_count,
+        "output_count": forest.output_count,
+        "scores": None,
+        "leaves": None,
     }
-    # With many classes the answer is far larger than the input, so both are bounded.
-    for part in slices(len(result), 4 * CHUNK_BYTES // (8 * width)):
-        length = part.stop - part.start
-        scores = cupy.empty((length, outputs), np.float64)
-        for chunk in uploader.chunks(table, part):
-            arguments = model | chunk | {"scores": scores[chunk["first_row"] :]}
-            launcher.over("predict.predict_scores", chunk["length"], arguments, layers=outputs)()
-        answer = scores
-        if probabilities:
-            answer = cupy.empty((length, width), np.float64)
-            arguments = model | {"scores": scores, "length": length, "probabilities": answer}
-            launcher.over("predict.predict_probabilities", length, arguments)()
-        if on_host:
-            answer.get(out=result[part])
-        else:
-            result[part] = answer
-    return result
 
 
 def _pack(forest: Forest) -> np.ndarray:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from types import ModuleType
 from typing import Any
 
+_pools_in_use: dict[int, list[Any]] = {}
+
 
 def import_cupy() -> ModuleType:
     import cupy
@@ -62,5 +64,15 @@ def isolated_work(pool: Any) -> Iterator[None]:
         raise
     finally:
         stream.synchronize()
-        pool.free_all_blocks()
+        _release(pool)
         del stream  # while its card is still current
+
+
+def _release(pool: Any) -> None:
+    """A user's function may keep an array of the pool. CuPy would never free that array's block if
+    the pool died first, so the pool waits here, and a later fit on its card finishes the job."""
+    card = import_cupy().cuda.runtime.getDevice()
+    for own in (pool, *_pools_in_use.pop(card, ())):
+        own.free_all_blocks()
+        if own.total_bytes():
+            _pools_in_use.setdefault(card, []).append(own)

@@ -1,17 +1,18 @@
 """One fit's device buffers, and the launches of each boosting step over them."""
 
 from collections.abc import Callable
-from dataclasses import asdict
-from typing import Any
 
 import numpy as np
 
 from gpuboost import layout
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda import ranking, runtime
 from gpuboost.backends.cuda.budget import Sizes
-from gpuboost.backends.cuda.kernels import Launch, Launcher, Records, allocate
+from gpuboost.backends.cuda.columns import DrawnColumns
+from gpuboost.backends.cuda.kernels import Launcher
+from gpuboost.backends.cuda.launches import allocate_arguments, radix_selection, tree_launches
 from gpuboost.backends.cuda.transfer import pinned_array
-from gpuboost.backends.protocol import Bins, Goss, Problem, TreeRules
+from gpuboost.backends.cuda.walk import CudaWalker
+from gpuboost.backends.protocol import Array, Bins, Plan, Problem
 from gpuboost.tree import GrownTree
 
 
@@ -24,41 +25,67 @@ class CudaWorkspace:
         sizes: Sizes,
         bins: Bins,
         problem: Problem,
-        rules: TreeRules,
-        goss: Goss | None,
+        plan: Plan,
         *,
         graphs: bool,
     ) -> None:
         self.tree_count, self.batch_size = sizes.tree_count, sizes.batch_size
-        self._sizes, self._graphs = sizes, graphs
+        self._launcher, self._problem, self._sizes, self._graphs = launcher, problem, sizes, graphs
         self._first_output = 0
-        self.arguments = _allocate(launcher, sizes, bins, problem) | asdict(rules)
-        self._launches = _tree_launches(launcher, sizes, self.arguments)
+        self.walker = CudaWalker(launcher, bins)
+        self.arguments = allocate_arguments(
+            launcher, sizes, bins.storage, self.walker.arguments, problem, plan
+        )
+        self._drawn = DrawnColumns(launcher, bins.storage, self.arguments)
+        self._launches = tree_launches(
+            launcher, sizes, plan, self.arguments, self._drawn.histogram_arguments
+        )
         self._progress = pinned_array(layout.Progress, sizes.tree_count)
         self._grown = pinned_array(layout.GrownNode, sizes.tree_count * (2 * sizes.order_size + 1))
         subset_count = sizes.tree_count * sizes.order_size if sizes.categorical_count else 1
         self._subsets = pinned_array(np.dtype(np.int32), subset_count * layout.SUBSET_SIZE)
-        if goss:
-            arguments = self.arguments | asdict(goss)
-            rows, per_thread = sizes.row_count, layout.ROWS_PER_THREAD
-            self._rank_rows = launcher.over("sampling.rank_rows", rows, arguments)
-            self._find_threshold = self.record(_radix_selection(launcher, arguments))
-            self._draw_sample = launcher.over(
-                "sampling.draw_sample", rows, arguments, per_thread=per_thread
-            )
+        if sizes.ranks_rows:
+            self._find_threshold = self.record(radix_selection(launcher, self.arguments))
 
     def compute_gradients(self) -> None:
-        self._launches["compute_gradients"]()
+        if self._problem.loss == layout.Loss.LAMBDARANK:
+            ranking.compute_gradients(self._launcher, self._problem, self.arguments["derivatives"])
+        else:
+            self._launches["compute_gradients"]()
+
+    def set_gradients(self, gradients: Array, hessians: Array) -> None:
+        pairs = self.arguments["derivatives"].storage.view(np.float64).reshape(*gradients.shape, 2)
+        pairs[..., 0], pairs[..., 1] = gradients, hessians
 
     def sample_rows(self, random_key: int) -> None:
-        self._rank_rows(random_key=random_key)
-        self._find_threshold()
-        self._draw_sample(random_key=random_key)
+        if self._sizes.ranks_rows:
+            self._launches["rank_rows"](random_key=random_key)
+            self._find_threshold()
+        else:
+            self.arguments["sample"].storage.fill(0)
+        sure_row = random_key % self._sizes.row_count
+        self._launches["draw_sample"](random_key=random_key, sure_row=sure_row)
 
-    def start_trees(self, first_output: int) -> None:
+    def sampled_rows(self) -> tuple[Array, Array | None]:
+        rows, row_count = self.arguments["sample_rows"], self._sizes.row_count
+        if not self._sizes.samples_rows:
+            return rows, None
+        (sample,) = self.arguments["sample"].storage.get().view(layout.Sample)
+        kept, size = divmod(int(sample["tally"]), 2**32)
+        if kept == size:
+            return rows[:size], None
+        is_amplified = self.arguments["amplified"][:size] != 0
+        amplification = (row_count - kept) / (size - kept)
+        return rows[:size], runtime.import_cupy().where(is_amplified, amplification, 1.0)
+
+    def select_features(self, in_tree: np.ndarray) -> None:
+        self._drawn.select(in_tree)
+
+    def start_trees(self, first_output: int, random_key: int) -> None:
         self._first_output = first_output
-        for kernel in ("count_exponents", "choose_scales", "quantise_rows", "start_trees"):
+        for kernel in ("count_exponents", "choose_scales", "quantise_rows"):
             self._launches[kernel](first_output=first_output)
+        self._launches["start_trees"](first_output=first_output, random_key=random_key)
 
     def partition_rows(self) -> None:
         self._launches["partition_rows"]()
@@ -67,7 +94,7 @@ class CudaWorkspace:
         self._run("clear_histograms", "build_histograms", "add_entries")
 
     def find_splits(self) -> None:
-        self._run("find_splits", "find_subsets")
+        self._run("find_splits", "find_subsets", "limit_features")
 
     def plan_round(self) -> None:
         self._launches["plan_round"]()
@@ -101,133 +128,8 @@ class CudaWorkspace:
             trees.append(GrownTree(nodes, subsets[tree * self._sizes.order_size + splits]))
         return trees, int(self._progress["rounds"].max())
 
-    def update_scores(self) -> None:
-        self._launches["update_scores"](first_output=self._first_output)
-
     def _run(self, *kernels: str) -> None:
-        """Leaves out those that this table has no work for."""
+        """Leaves out those that this fit has no work for."""
         for kernel in kernels:
             if kernel in self._launches:
                 self._launches[kernel]()
-
-
-def _allocate(launcher: Launcher, sizes: Sizes, bins: Bins, problem: Problem) -> dict[str, Any]:
-    """The buffers and constants of a fit, under the names by which the kernels take them."""
-    cupy = runtime.import_cupy()
-    storage = bins.storage
-    table_height = -(-int(storage.column_heights.max(initial=1)) // 4) * 4
-    plane_bytes = table_height * layout.WARP_SIZE * 4
-    tile_width = bins.columns.shape[2]
-    categorical_features = np.flatnonzero(storage.features["subset_index"] != layout.NONE)
-    arguments: dict[str, Any] = {
-        **asdict(sizes),
-        "loss": problem.loss,
-        "targets": problem.targets,
-        "weights": problem.weights,
-        "max_bits": problem.max_bits,
-        "bounded_derivatives": problem.bounded_derivatives,
-        "unit_hessians": problem.unit_hessians,
-        "bins": bins.columns,
-        "tile_width": tile_width,
-        "features": Records(layout.Feature, cupy.asarray(storage.features.view(np.uint8))),
-        "categorical_features": cupy.asarray(categorical_features.astype(np.int32)),
-        "byte_cells": cupy.asarray(storage.byte_cells),
-        "row_starts": bins.row_starts,
-        "entries": bins.entries,
-        "lane_bits": min(int(storage.entries_per_row / 2).bit_length(), 5),
-        "table_height": table_height,
-        "table_planes": min(launcher.limits.shared_bytes // plane_bytes, 3),
-        "sample_rows": cupy.arange(sizes.row_count, dtype=np.int32),
-        **dict.fromkeys(["amplified", "candidate_subsets", "order_subsets", "grown_subsets"]),
-        **{name: allocate(dtype, shape) for name, (dtype, shape) in sizes.buffers().items()},
-    }
-    if arguments["table_planes"] < 2:
-        raise RuntimeError(
-            f"This GPU has {launcher.limits.shared_bytes // 1024} KiB of shared memory for a "
-            "block, and 255 bins need 64 KiB. Set max_bin to 191 or less."
-        )
-
-    for output, score in enumerate(problem.initial_scores):
-        arguments["scores"][output].fill(score)
-    arguments["exponent_counts"].fill(0)
-    if sizes.samples:
-        arguments["digit_counts"].fill(0)
-    every_row = np.zeros(1, layout.Sample)
-    every_row["tally"] = sizes.row_count << 32 | sizes.row_count
-    arguments["sample"].storage.set(every_row.view(np.uint8))
-    if not sizes.column_copy:
-        return arguments | {"split_bins": bins.columns, "split_width": tile_width}
-    launcher.over("binning.copy_columns", sizes.row_count, arguments)()
-    return arguments | {"split_bins": arguments["columns"], "split_width": 1}
-
-
-def _tree_launches(
-    launcher: Launcher, sizes: Sizes, arguments: dict[str, Any]
-) -> dict[str, Launch]:
-    """Each grid is sized for the most work that a round can have."""
-    rows, trees, children = sizes.row_count, sizes.tree_count, 2 * sizes.batch_size
-    per_thread = layout.ROWS_PER_THREAD
-    tiles, multiprocessors = arguments["bins"].shape[0], launcher.limits.multiprocessors
-    built_rows = rows + sizes.batch_size * layout.BUILD_OVERHEAD
-    table_bytes = 4 * layout.WARP_SIZE * arguments["table_planes"] * arguments["table_height"]
-
-    def per_tree(kernel: str, items: int, per_thread: int = 1) -> Launch:
-        return launcher.over(kernel, items, arguments, layers=trees, per_thread=per_thread)
-
-    launches = [
-        launcher.over("gradients.compute_gradients", rows, arguments),
-        per_tree("quantise.count_exponents", rows, per_thread),
-        launcher.blocks("quantise.choose_scales", trees, arguments),
-        per_tree("quantise.quantise_rows", rows, per_thread),
-        launcher.blocks("plan.start_trees", 1, arguments, threads=layout.WARP_SIZE),
-        per_tree(
-            "partition.partition_rows", rows + sizes.batch_size * layout.CHUNK_ROWS, per_thread
-        ),
-        per_tree(
-            "histogram.clear_histograms",
-            sizes.batch_size * max(3 * sizes.cell_count // 2, layout.CHUNK_ROWS),
-            per_thread,
-        ),
-        launcher.blocks("plan.plan_round", trees, arguments, threads=layout.PLAN_THREADS),
-        launcher.blocks("leaves.finish_trees", trees, arguments),
-        per_tree("leaves.update_scores", rows),
-    ]
-    if tiles:
-        block_count = min(-(-tiles * built_rows * trees // layout.MIN_SPAN), multiprocessors)
-        shape = {"threads": layout.HISTOGRAM_THREADS, "shared_bytes": table_bytes}
-        launches.append(
-            launcher.blocks("histogram.build_histograms", block_count, arguments, **shape)
-        )
-    if arguments["entries"] is not None:
-        launches.append(per_tree("entries.add_entries", built_rows << arguments["lane_bits"]))
-    warps = children * layout.WARP_SIZE
-    if sizes.categorical_count < sizes.feature_count:
-        launches.append(per_tree("split.find_splits", warps * sizes.feature_count))
-    if sizes.categorical_count:
-        launches.append(per_tree("subsets.find_subsets", warps * sizes.categorical_count))
-    return {launch.name: launch for launch in launches}
-
-
-def _radix_selection(launcher: Launcher, arguments: dict[str, Any]) -> Callable[[], None]:
-    """Fixes the threshold digit by digit. Once it separates the rows, the rest do nothing."""
-    launches = []
-    for unknown in range(64, 0, -layout.DIGIT_BITS):
-        digit = arguments | {
-            "known_bits": 2**64 - 2**unknown,
-            "shift": max(unknown - layout.DIGIT_BITS, 0),
-        }
-        launches += [
-            launcher.over(
-                "sampling.count_digits",
-                digit["row_count"],
-                digit,
-                per_thread=layout.ROWS_PER_THREAD,
-            ),
-            launcher.blocks("sampling.pick_digit", 1, digit),
-        ]
-
-    def run() -> None:
-        for launch in launches:
-            launch()
-
-    return run

@@ -30,10 +30,10 @@ class Grower:
         self._first_guess = max(depth, rules.num_leaves // workspace.batch_size)
         self._recent_rounds: deque[int] = deque(maxlen=_REMEMBERED_TREES)
 
-    def grow(self, first_output: int) -> list[GrownTree]:
-        """Grows trees for the outputs from `first_output` on, and adds them to the scores."""
+    def grow(self, first_output: int, random_key: int) -> list[GrownTree]:
+        """Grows trees for the outputs from `first_output` on, with whole Newton steps."""
         with phase("quantise"):
-            self._workspace.start_trees(first_output)
+            self._workspace.start_trees(first_output, random_key)
         with phase("grow"):
             rounds = max(self._recent_rounds, default=self._first_guess)
             collected = None
@@ -41,8 +41,6 @@ class Grower:
                 for _ in range(rounds):
                     self._grow_round()
                 collected = self._workspace.collect_trees()
-        with phase("update scores"):
-            self._workspace.update_scores()
         trees, rounds_taken = collected
         self._recent_rounds.append(rounds_taken)
         return trees

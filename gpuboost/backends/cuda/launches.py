@@ -1,0 +1,156 @@
+"""Allocates a fit's device buffers, and shapes the launches over them."""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from gpuboost import layout
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.budget import Sizes
+from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate, upload_records
+from gpuboost.backends.protocol import Plan, Problem, Storage
+
+_OPTIONAL_BUFFERS = "amplified priorities in_tree candidate_subsets order_subsets grown_subsets"
+
+
+def problem_arguments(problem: Problem) -> dict[str, Any]:
+    names = "loss loss_parameter targets weights scores row_count output_count"
+    names += " max_bits bounded_derivatives unit_hessians"
+    return {name: getattr(problem, name) for name in names.split()}
+
+
+def allocate_arguments(
+    launcher: Launcher,
+    sizes: Sizes,
+    storage: Storage,
+    bins: dict[str, Any],
+    problem: Problem,
+    plan: Plan,
+) -> dict[str, Any]:
+    """The buffers and constants of a fit, under the names by which the kernels take them."""
+    cupy, groups = runtime.import_cupy(), plan.features.groups
+    table_height = -(-int(storage.column_heights.max(initial=1)) // 4) * 4
+    plane_bytes = table_height * layout.WARP_SIZE * 4
+    categorical_features = np.flatnonzero(storage.features["subset_index"] != layout.NONE)
+    arguments: dict[str, Any] = {
+        **bins,
+        **asdict(sizes),
+        **asdict(plan.rules),
+        **(asdict(plan.sampling) if plan.sampling else {}),
+        **problem_arguments(problem),
+        "feature_rules": upload_records(plan.features.features),
+        "feature_groups": None if groups is None else cupy.asarray(groups),
+        "group_words": 0 if groups is None else groups.shape[1],
+        "node_share": plan.features.node_share,
+        "categorical_features": cupy.asarray(categorical_features.astype(np.int32)),
+        "lane_bits": min(int(storage.entries_per_row / 2).bit_length(), 5),
+        "table_height": table_height,
+        "table_planes": min(launcher.limits.shared_bytes // plane_bytes, 3),
+        "sample_rows": cupy.arange(sizes.row_count, dtype=np.int32),
+        **dict.fromkeys(_OPTIONAL_BUFFERS.split()),
+        **{name: allocate(dtype, shape) for name, (dtype, shape) in sizes.buffers().items()},
+    }
+    if arguments["table_planes"] < 2:
+        raise RuntimeError(
+            f"This GPU has {launcher.limits.shared_bytes // 1024} KiB of shared memory for a "
+            "block, and 255 bins need 64 KiB. Set max_bin to 191 or less."
+        )
+
+    arguments["exponent_counts"].fill(0)
+    if sizes.ranks_rows:
+        arguments["digit_counts"].fill(0)
+    every_row = np.zeros(1, layout.Sample)
+    every_row["tally"] = sizes.row_count << 32 | sizes.row_count
+    arguments["sample"].storage.set(every_row.view(np.uint8))
+    if not sizes.column_copy:
+        return arguments | {"split_bins": bins["bins"], "split_width": bins["tile_width"]}
+    launcher.over("binning.copy_columns", sizes.row_count, arguments)()
+    return arguments | {"split_bins": arguments["columns"], "split_width": 1}
+
+
+def tree_launches(
+    launcher: Launcher,
+    sizes: Sizes,
+    plan: Plan,
+    arguments: dict[str, Any],
+    histogram_arguments: dict[str, Any],
+) -> dict[str, Launch]:
+    """Each grid is sized for the most work that a round can have."""
+    rows, trees, children = sizes.row_count, sizes.tree_count, 2 * sizes.batch_size
+    per_thread = layout.ROWS_PER_THREAD
+    histogram_arguments = arguments | histogram_arguments
+    tiles, multiprocessors = histogram_arguments["bins"].shape[0], launcher.limits.multiprocessors
+    built_rows = rows + sizes.batch_size * layout.BUILD_OVERHEAD
+    table_bytes = 4 * layout.WARP_SIZE * arguments["table_planes"] * arguments["table_height"]
+
+    def per_tree(kernel: str, items: int, per_thread: int = 1, **shape: int) -> Launch:
+        return launcher.over(kernel, items, arguments, layers=trees, per_thread=per_thread, **shape)
+
+    launches = [
+        launcher.over("gradients.compute_gradients", rows, arguments),
+        per_tree("quantise.count_exponents", rows, per_thread),
+        launcher.blocks("quantise.choose_scales", trees, arguments),
+        per_tree("quantise.quantise_rows", rows, per_thread),
+        launcher.blocks("plan.start_trees", 1, arguments, threads=layout.WARP_SIZE),
+        per_tree(
+            "partition.partition_rows", rows + sizes.batch_size * layout.CHUNK_ROWS, per_thread
+        ),
+        per_tree(
+            "histogram.clear_histograms",
+            sizes.batch_size * max(3 * sizes.cell_count // 2, layout.CHUNK_ROWS),
+            per_thread,
+        ),
+        launcher.blocks("plan.plan_round", trees, arguments, threads=layout.PLAN_THREADS),
+        launcher.blocks("leaves.finish_trees", trees, arguments),
+    ]
+    if tiles:
+        block_count = min(-(-tiles * built_rows * trees // layout.MIN_SPAN), multiprocessors)
+        shape = {"threads": layout.HISTOGRAM_THREADS, "shared_bytes": table_bytes}
+        launches.append(
+            launcher.blocks("histogram.build_histograms", block_count, histogram_arguments, **shape)
+        )
+    if arguments["entries"] is not None:
+        launches.append(per_tree("entries.add_entries", built_rows << arguments["lane_bits"]))
+    warps, shape = children * layout.WARP_SIZE, {"threads": layout.SEARCH_THREADS}
+    if sizes.categorical_count < sizes.feature_count:
+        launches.append(per_tree("split.find_splits", warps * sizes.feature_count, **shape))
+    if sizes.categorical_count:
+        launches.append(per_tree("subsets.find_subsets", warps * sizes.categorical_count, **shape))
+    if plan.features.limits_nodes:
+        launches.append(
+            launcher.blocks("features.limit_features", children, arguments, layers=trees)
+        )
+    if sizes.ranks_rows:
+        launches.append(launcher.over("sampling.rank_rows", rows, arguments))
+    if sizes.samples_rows:
+        launches.append(
+            launcher.over("sampling.draw_sample", rows, arguments, per_thread=per_thread)
+        )
+    return {launch.name: launch for launch in launches}
+
+
+def radix_selection(launcher: Launcher, arguments: dict[str, Any]) -> Callable[[], None]:
+    """Fixes the threshold digit by digit. Once it separates the rows, the rest do nothing."""
+    launches = []
+    for unknown in range(64, 0, -layout.DIGIT_BITS):
+        digit = arguments | {
+            "known_bits": 2**64 - 2**unknown,
+            "shift": max(unknown - layout.DIGIT_BITS, 0),
+        }
+        launches += [
+            launcher.over(
+                "sampling.count_digits",
+                digit["row_count"],
+                digit,
+                per_thread=layout.ROWS_PER_THREAD,
+            ),
+            launcher.blocks("sampling.pick_digit", 1, digit),
+        ]
+
+    def run() -> None:
+        for launch in launches:
+            launch()
+
+    return run

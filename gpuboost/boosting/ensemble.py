@@ -1,0 +1,234 @@
+"""One model in training, which grows by a round at a time."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from gpuboost.backends.protocol import Array, Problem, Walker
+from gpuboost.backends.queries import Queries
+from gpuboost.booster import Booster, Curves
+from gpuboost.boosting.examples import Examples
+from gpuboost.boosting.grower import Grower
+from gpuboost.boosting.plan import max_step, replaces_leaves
+from gpuboost.boosting.preparation import Setup, first_sums
+from gpuboost.errors import prefixed_errors
+from gpuboost.layout import LEAF, RANKED_TOP
+from gpuboost.objectives.custom import custom_derivatives
+from gpuboost.objectives.initial import initial_scores
+from gpuboost.objectives.metrics import Evaluator, Result
+from gpuboost.objectives.objective import ROBUST_LOSSES
+from gpuboost.objectives.refit import forest_values, robust_centres, settle
+from gpuboost.randomness import Purpose, stream_key
+from gpuboost.tracing import phase
+from gpuboost.tree import Forest, GrownTree
+
+# Far above any target, and far enough below overflow that the next round's gradients are finite.
+_DIVERGED = 1e140
+
+Results = dict[str, list[Result]]
+"""For each evaluation set."""
+
+
+class _Round(NamedTuple):
+    trees: list[GrownTree]
+    results: Results
+
+
+class _Tracked(NamedTuple):
+    examples: Examples
+    walker: Walker
+    evaluator: Evaluator
+    sums: Array
+
+
+class Ensemble:
+    def __init__(self, setup: Setup, train: Examples, validation: Mapping[str, Examples]) -> None:
+        backend, objective, start, targets = (
+            setup.backend,
+            setup.objective,
+            setup.start,
+            train.targets,
+        )
+        self._setup, self._classes = setup, targets.classes
+        self._averaged = setup.params.boosting_type == "rf"
+        self._initial = (
+            start.forest.initial_scores if start else initial_scores(backend, objective, targets)
+        )
+        self._earlier_rounds = start.round_count if start else 0
+        self._rounds: list[_Round] = []
+        self._tracked = {name: self._track(name, own) for name, own in validation.items()}
+        self._earlier_curves = self._curves_that_still_hold()
+
+        queries = None
+        if objective.is_ranking and objective.function is None:
+            keys = train.tie_breaks, targets.values, targets.weights
+            ties = [key for key in keys if key is not None]
+            queries = Queries(backend.xp, targets.queries, targets.values, RANKED_TOP, ties)
+        # Each tree of a forest starts from the initial scores.
+        fresh = self._averaged or train.earlier_sums is None
+        self._problem = Problem(
+            loss=objective.loss,
+            loss_parameter=objective.parameter,
+            targets=targets.values,
+            weights=targets.weights,
+            scores=first_sums(backend, self._initial, targets) if fresh else self._sums_of(train),
+            queries=queries,
+        )
+        self._plan = setup.plan(len(targets.values))
+        self._workspace = backend.open_workspace(train.bins, self._problem, self._plan)
+        self._grower = Grower(self._workspace, self._plan.rules)
+
+    @property
+    def round_count(self) -> int:
+        return self._earlier_rounds + len(self._rounds)
+
+    def add_round(self, learning_rate: float) -> Results:
+        self._prepare_round()
+        key, trees = self._key(Purpose.NODE_FEATURES), []
+        for first in range(0, self._problem.output_count, self._workspace.tree_count):
+            grown = self._grower.grow(first, key)
+            with phase("update scores"):
+                self._finish_trees(grown, first, learning_rate)
+            trees += grown
+        with phase("evaluate"):
+            for own in self._tracked.values():
+                own.walker.add_trees(trees, own.sums)
+            results = self._evaluate(self.round_count + 1)
+        # One step, so that an interrupt leaves whole rounds.
+        self._rounds.append(_Round(trees, results))
+        return results
+
+    def curves(self) -> Curves:
+        """A value for each round from the model's first, with NaN where it is not known."""
+        curves = {name: dict(own) for name, own in self._earlier_curves.items()}
+        for name, results in self._rounds[0].results.items() if self._rounds else ():
+            for place, result in enumerate(results):
+                own = curves.setdefault(name, {})
+                earlier = own.get(result.name, [math.nan] * self._earlier_rounds)
+                own[result.name] = earlier + [r.results[name][place].value for r in self._rounds]
+        return curves
+
+    def booster(self, round_count: int | None = None) -> Booster:
+        """Cut to `round_count`, with the curves of all the rounds."""
+        binning, start = self._setup.binning, self._setup.start
+        forests = [start.forest] if start else []
+        if self._rounds:
+            trees = [tree for own in self._rounds for tree in own.trees]
+            forests.append(Forest.from_grown(trees, binning.edges, binning.features, self._initial))
+        forest = Forest.join(forests).rounds(0, round_count or self.round_count)
+        link = self._setup.objective.link
+        return Booster(forest, link, binning.schema, self._classes, self._averaged, self.curves())
+
+    def scores_after(self, round_count: int, name: str) -> Array:
+        """The raw scores of an evaluation set, as (outputs, rows)."""
+        own = self._tracked[name]
+        sums = own.sums
+        if round_count < self.round_count:
+            sums = self._sums_of(own.examples)
+            for finished in self._rounds[: round_count - self._earlier_rounds]:
+                own.walker.add_trees(finished.trees, sums)
+        if not self._averaged:
+            return sums
+        base = first_sums(self._setup.backend, self._initial, own.examples.targets)
+        return base + sums / round_count
+
+    def _key(self, purpose: Purpose) -> int:
+        return stream_key(self._setup.seed, purpose, self.round_count)
+
+    def _prepare_round(self) -> None:
+        workspace, setup, sampling = self._workspace, self._setup, self._plan.sampling
+        with phase("gradients"):
+            if function := setup.objective.function:
+                number = self.round_count + 1
+                workspace.set_gradients(
+                    *custom_derivatives(setup.backend, function, self._problem, number)
+                )
+            elif not (self._averaged and self._rounds):
+                workspace.compute_gradients()
+        # Gradients say little about a row until the model has taken one full step.
+        is_early = self.round_count + 1 <= 1 / float(setup.params.learning_rate)
+        if sampling and not (sampling.top_count and is_early):
+            with phase("sample"):
+                workspace.sample_rows(self._key(Purpose.ROW_SAMPLE))
+        features = self._plan.features
+        if features.tree_share < 1:
+            every, key = np.ones(len(features.features), bool), self._key(Purpose.TREE_FEATURES)
+            workspace.select_features(features.draw(every, features.tree_share, key))
+
+    def _finish_trees(self, trees: Sequence[GrownTree], first: int, learning_rate: float) -> None:
+        """Gives the trees their final values, and adds those to the training scores."""
+        backend, objective, walker = (
+            self._setup.backend,
+            self._setup.objective,
+            self._workspace.walker,
+        )
+        leaves = walker.find_leaves(trees[0]) if objective.loss in ROBUST_LOSSES else None
+        for output, tree in enumerate(trees, first):
+            values = tree.nodes["value"]
+            if replaces_leaves(self._setup.params, objective):
+                values[:] = self._replaced_values(tree.nodes, output, leaves)
+            values[:] = (values if self._averaged else values * learning_rate) + 0.0
+            if not np.abs(values).max() < _DIVERGED:
+                raise ValueError(
+                    f"Training diverged in round {self.round_count + 1}. "
+                    f"Lower learning_rate, which is {learning_rate}."
+                )
+        scores = self._problem.scores[first : first + len(trees)]
+        if self._averaged:
+            return
+        if leaves is None:
+            walker.add_trees(trees, scores)
+        else:
+            scores += backend.asarray(trees[0].nodes["value"].copy())[leaves]
+
+    def _replaced_values(self, nodes: np.ndarray, output: int, leaves: Array | None) -> np.ndarray:
+        setup, problem = self._setup, self._problem
+        if leaves is None:
+            values = forest_values(setup.objective, nodes, self._initial, output)
+        else:
+            rows, weights = self._workspace.sampled_rows()
+            rows = rows if self._plan.sampling else slice(None)
+            if problem.weights is not None:
+                weights = problem.weights[rows] * (1.0 if weights is None else weights)
+            residuals = (problem.targets - problem.scores[0])[rows]
+            values = robust_centres(
+                setup.backend.xp, setup.objective, residuals, weights, leaves[rows], len(nodes)
+            )
+        bound, features = max_step(setup.params, setup.objective), nodes["feature"]
+        is_ordered = (features != LEAF) & (nodes["bin"] <= setup.binning.edges.counts[features])
+        directions = self._plan.features.features["direction"][features] * is_ordered
+        return settle(nodes, values.clip(-bound, bound), directions)
+
+    def _sums_of(self, examples: Examples) -> Array:
+        if examples.earlier_sums is not None:
+            return examples.earlier_sums.copy()
+        backend = self._setup.backend
+        return first_sums(backend, self._initial, examples.targets, averaged=self._averaged)
+
+    def _track(self, name: str, examples: Examples) -> _Tracked:
+        setup = self._setup
+        with prefixed_errors(f"Cannot evaluate on {name}"):
+            evaluator = Evaluator(setup.backend, setup.params, setup.objective, examples.targets)
+        walker = setup.backend.open_walker(examples.bins)
+        return _Tracked(examples, walker, evaluator, self._sums_of(examples))
+
+    def _evaluate(self, round_count: int) -> Results:
+        return {
+            name: own.evaluator.evaluate(self.scores_after(round_count, name), round_count)
+            for name, own in self._tracked.items()
+        }
+
+    def _curves_that_still_hold(self) -> Curves:
+        """Those of the continued model that end in just what these rows give, so are theirs."""
+        start, count, held = self._setup.start, self._earlier_rounds, {}
+        for name, results in self._evaluate(count).items() if start else ():
+            curves = start.evals_result.get(name, {}) if start else {}
+            held[name] = {
+                own.name: curves[own.name][:count]
+                if curves.get(own.name, [])[count - 1 : count] == [own.value]
+                else [math.nan] * (count - 1) + [own.value]
+                for own in results
+            }
+        return held

@@ -1,0 +1,104 @@
+"""Trains one model."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from gpuboost.backends.protocol import Backend
+from gpuboost.booster import Booster
+from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.examples import hold_out
+from gpuboost.boosting.loop import run_rounds
+from gpuboost.boosting.preparation import prepare, reported
+from gpuboost.dataset import Dataset, Source, Unbinned
+from gpuboost.errors import prefixed_errors
+from gpuboost.params import Params
+from gpuboost.randomness import seed_from
+from gpuboost.tracing import phase
+
+_DEFAULT_FRACTION = 0.1
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvalSets:
+    """The `eval_` arguments of `fit`."""
+
+    eval_set: Any = None
+    eval_sample_weight: Any = None
+    eval_init_score: Any = None
+    eval_qid: Any = None
+
+    def open(self, params: Params, *, has_categories: bool) -> list[Source]:
+        sets = [] if self.eval_set is None else self.eval_set
+        if isinstance(sets, tuple) and len(sets) == 2 and not isinstance(sets[0], tuple | Dataset):
+            sets = [sets]
+        if not isinstance(sets, list | tuple) or not all(map(_is_a_set, sets)):
+            raise ValueError("eval_set must be a list of (X, y) pairs.")
+        extras = []
+        for name in ("eval_sample_weight", "eval_init_score", "eval_qid"):
+            given = getattr(self, name)
+            if given is not None and not (
+                isinstance(given, list | tuple) and len(given) == len(sets)
+            ):
+                raise ValueError(f"{name} must be a list with an item for each eval_set.")
+            extras.append(given or [None] * len(sets))
+
+        opened: list[Source] = []
+        for number, (own, *others) in enumerate(zip(sets, *extras, strict=True)):
+            with prefixed_errors(f"eval_set {number}"):
+                X, y = (own, None) if isinstance(own, Dataset) else own
+                opened.append(open_source(params, X, y, *others, has_categories=has_categories))
+        return opened
+
+
+def _is_a_set(item: Any) -> bool:
+    return isinstance(item, Dataset) or (isinstance(item, tuple | list) and len(item) == 2)
+
+
+def open_source(params: Params, X: Any, y: Any, *others: Any, has_categories: bool) -> Source:
+    """`others` are the weights, the offsets and the query ids."""
+    if isinstance(X, Dataset):
+        if any(own is not None for own in (y, *others)):
+            raise ValueError(
+                "A Dataset has its own y, weights, offsets and queries. Pass it alone."
+            )
+        return X
+    if y is None:
+        raise ValueError(
+            f"{type(params).__name__} requires y to be passed, but the target y is None."
+        )
+    return Unbinned.of(X, y, *others, has_categories=has_categories, labels=params.takes_labels)
+
+
+def fit_booster(
+    backend: Backend,
+    params: Params,
+    source: Source,
+    eval_sets: Sequence[Source],
+    callbacks: Any,
+    start: Booster | None,
+) -> Booster:
+    with backend.session(), phase("fit"):
+        # A frame of its own, so that its arrays are gone when the session releases the memory.
+        return _fit(backend, params, source, eval_sets, callbacks, start)
+
+
+def _fit(
+    backend: Backend,
+    params: Params,
+    source: Source,
+    eval_sets: Sequence[Source],
+    callbacks: Any,
+    start: Booster | None,
+) -> Booster:
+    fraction, seed = params.validation_fraction, seed_from(params.random_state)
+    if fraction is None and params.early_stopping_rounds is not None and not eval_sets:
+        fraction = _DEFAULT_FRACTION
+    if params.eval_metric is not None and fraction is None and not eval_sets:
+        raise ValueError("eval_metric needs rows to measure: pass eval_set or validation_fraction.")
+    setup, train, validation = prepare(backend, params, source, eval_sets, seed, start)
+    if fraction is not None:
+        train, validation["validation"] = hold_out(backend, train, float(fraction), seed)
+    with reported("boosting", backend, params):
+        ensemble = Ensemble(setup, train, validation)
+        return ensemble.booster(run_rounds(params, [ensemble], callbacks))

@@ -1,0 +1,135 @@
+"""The boosting loop. It runs one model, or the folds of a cross-validation side by side."""
+
+import math
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from gpuboost.booster import Booster
+from gpuboost.boosting.ensemble import Ensemble, Results
+from gpuboost.callbacks import Callback, TrainingState, as_callbacks
+from gpuboost.objectives.metrics import Result
+from gpuboost.params import Params, check_one
+
+_QUIET_SECONDS = 2.0
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C during training. `boosters` has the finished rounds of the model, or of each fold."""
+
+    def __init__(self, boosters: Sequence[Booster] = ()) -> None:
+        super().__init__()
+        self.boosters = list(boosters)
+
+
+def run_rounds(params: Params, ensembles: Sequence[Ensemble], callbacks: Any) -> int:
+    """Returns the number of rounds to keep."""
+    listeners, first = as_callbacks(callbacks), ensembles[0].round_count
+    state = TrainingState(
+        round=first,
+        last_round=first + int(params.n_estimators),
+        learning_rate=float(params.learning_rate),
+        _boosters=[ensemble.booster for ensemble in ensembles],
+    )
+    try:
+        with _progress_bar(params, first, state.last_round) as report:
+            return _boost(params, ensembles, listeners, state, report)
+    except KeyboardInterrupt:
+        finished = min(ensemble.round_count for ensemble in ensembles)
+        raise Interrupted([own.booster(finished) for own in ensembles if finished]) from None
+    finally:
+        state._boosters = []  # a callback may keep the state, but not the device's memory
+
+
+def _boost(
+    params: Params,
+    ensembles: Sequence[Ensemble],
+    listeners: Sequence[Callback],
+    state: TrainingState,
+    report: Callable[[Results], None],
+) -> int:
+    stopping, finished = _EarlyStopping(params, ensembles), state.round
+    while finished < state.last_round and not state.stopped:
+        state.round = finished + 1
+        for listener in listeners:
+            listener.before_round(state)
+        if state.learning_rate != float(params.learning_rate):
+            check_one(params, "learning_rate", state.learning_rate)
+            if params.boosting_type == "rf":
+                raise ValueError("A callback set learning_rate, which a forest does not use.")
+        results = _mean([own.add_round(float(state.learning_rate)) for own in ensembles])
+        finished += 1
+        state.results = {name: {r.name: r.value for r in own} for name, own in results.items()}
+        report(results)
+        if stopping.is_due(results, finished):
+            state.stop()
+        for listener in listeners:
+            listener.after_round(state)
+    return stopping.best_round or finished
+
+
+def _mean(folds: Sequence[Results]) -> Results:
+    return {
+        name: [
+            same[0]._replace(value=mean_over_folds([own.value for own in same]))
+            for same in zip(*(fold[name] for fold in folds), strict=True)
+        ]
+        for name in folds[0]
+    }
+
+
+def mean_over_folds(values: Sequence[float]) -> float:
+    return math.fsum(values) / len(values)
+
+
+def _watched(results: Results) -> tuple[str, Result]:
+    """The first metric of the last set."""
+    name = next(reversed(results))
+    return name, results[name][0]
+
+
+class _EarlyStopping:
+    def __init__(self, params: Params, ensembles: Sequence[Ensemble]) -> None:
+        self._patience, self._tolerance = params.early_stopping_rounds, float(params.tol)
+        self._earlier = ensembles[0].curves()
+        self._best, self.best_round = math.inf, 0
+
+    def is_due(self, results: Results, round_number: int) -> bool:
+        if self._patience is None:
+            return False
+        name, result = _watched(results)
+        # A continued fit takes up the count where the earlier one left it.
+        values, self._earlier = (
+            [*self._earlier.get(name, {}).get(result.name, ()), result.value],
+            {},
+        )
+        for number, value in enumerate(values, round_number - len(values) + 1):
+            loss = -value if result.higher_is_better else value
+            if loss < self._best - self._tolerance or not (self.best_round or np.isnan(loss)):
+                self._best, self.best_round = loss, number
+        return round_number - self.best_round >= self._patience
+
+
+@contextmanager
+def _progress_bar(params: Params, first: int, last: int) -> Iterator[Callable[[Results], None]]:
+    """Only where someone watches, and only once a fit has taken a while."""
+    is_watched = "ipykernel" in type(sys.stderr).__module__ or (sys.stderr and sys.stderr.isatty())
+    if params.verbose < 0 or not is_watched:
+        yield lambda results: None
+        return
+    from tqdm import tqdm
+
+    class Bar(tqdm):
+        monitor_interval = 0  # or it would leave a thread behind
+
+    def report(results: Results) -> None:
+        if results:
+            _, result = _watched(results)
+            bar.set_postfix_str(f"{result.name} {result.value:.5g}", refresh=False)
+        bar.update()
+
+    with Bar(desc="gpuboost", initial=first, total=last, unit="round", delay=_QUIET_SECONDS) as bar:
+        yield report

@@ -1,0 +1,119 @@
+"""Turns the parameters into the numbers and arrays that a backend works from."""
+
+import math
+import numbers
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+
+from gpuboost import layout
+from gpuboost.backends.protocol import FeatureRules, Plan, Sampling, TreeRules
+from gpuboost.data.schema import Schema
+from gpuboost.edges import Edges
+from gpuboost.limits import require_within
+from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
+from gpuboost.params import Params
+
+
+def make_plan(
+    params: Params,
+    objective: Objective,
+    row_count: int,
+    schema: Schema,
+    features: np.ndarray,
+    edges: Edges,
+) -> Plan:
+    """`features` are the user's features that are binned, and `edges` are theirs."""
+    rules = np.zeros(len(features), layout.FeatureRule)
+    rules["id"], rules["has_edges"] = features, edges.counts > 0
+    rules["direction"] = _directions(params.monotone_constraints, schema)[features]
+    feature_rules = FeatureRules(
+        features=rules,
+        groups=_groups(params.interaction_constraints, schema, features),
+        tree_share=float(params.colsample_bytree),
+        node_share=float(params.colsample_bynode),
+    )
+    return Plan(
+        rules=_tree_rules(params, objective, row_count),
+        features=feature_rules,
+        sampling=_sampling(params, row_count),
+    )
+
+
+def replaces_leaves(params: Params, objective: Objective) -> bool:
+    return params.boosting_type == "rf" or objective.loss in ROBUST_LOSSES
+
+
+def max_step(params: Params, objective: Objective) -> float:
+    if params.max_delta_step != "auto":
+        return float(params.max_delta_step) or math.inf
+    return math.inf if replaces_leaves(params, objective) else objective.default_max_step
+
+
+def _tree_rules(params: Params, objective: Objective, row_count: int) -> TreeRules:
+    min_child_samples = max(int(params.min_child_samples), 1)
+    # More leaves than the rows or the depth allow would only take memory.
+    num_leaves = min(int(params.num_leaves), max(row_count // min_child_samples, 2))
+    max_depth = min(int(params.max_depth or -1), num_leaves)
+    if max_depth > 0:
+        num_leaves = min(num_leaves, 2**max_depth)
+    return TreeRules(
+        num_leaves=num_leaves,
+        max_depth=max_depth if max_depth > 0 else num_leaves,
+        min_child_samples=min_child_samples,
+        min_child_weight=float(params.min_child_weight),
+        min_split_gain=float(params.min_split_gain),
+        reg_alpha=float(params.reg_alpha),
+        reg_lambda=float(params.reg_lambda),
+        # Where the values are replaced, the bound is for those and not for the search.
+        max_step=math.inf if replaces_leaves(params, objective) else max_step(params, objective),
+        depthwise=params.grow_policy == "depthwise",
+    )
+
+
+def _sampling(params: Params, row_count: int) -> Sampling | None:
+    top_count, chance = 0, float(params.subsample)
+    if params.data_sample_strategy == "goss":
+        top_count = max(int(row_count * float(params.top_rate)), 1)
+        chance = row_count * float(params.other_rate) / max(row_count - top_count, 1)
+    elif chance == 1:
+        return None
+    return Sampling(top_count=top_count, draw_limit=round(min(chance, 1.0) * 2**32))
+
+
+def _directions(constraints: Any, schema: Schema) -> np.ndarray:
+    directions, name = np.zeros(schema.feature_count, np.int32), "monotone_constraints"
+    if constraints is None:
+        return directions
+    if hasattr(constraints, "items"):  # a pandas Series means its labels too
+        by_feature = [(schema.find(key, name), value) for key, value in constraints.items()]
+    elif len(constraints) == schema.feature_count:
+        by_feature = list(enumerate(constraints))
+    else:
+        raise ValueError(
+            f"{name} has {len(constraints)} values, but X has {schema.feature_count} columns. "
+            "Give one for each, or a dict by column name."
+        )
+    for feature, direction in by_feature:
+        if not isinstance(direction, numbers.Real) or direction not in (-1, 0, 1):
+            raise ValueError(f"{name} must hold -1, 0 or 1, got {direction!r}.")
+        if direction and feature in schema.levels:
+            raise ValueError(f"{schema.label(feature)} is categorical, so it cannot be in {name}.")
+        directions[feature] = float(direction)
+    return directions
+
+
+def _groups(constraints: Any, schema: Schema, features: np.ndarray) -> np.ndarray | None:
+    if constraints is None:
+        return None
+    name = "interaction_constraints"
+    require_within(len(constraints), 64 * layout.MAX_GROUP_WORDS, name, "groups")
+    groups = np.zeros((len(features), max(-(-len(constraints) // 64), 1)), np.uint64)
+    for number, group in enumerate(constraints):
+        if not isinstance(group, Collection) or isinstance(group, str | bytes | Mapping):
+            raise ValueError(f"{name} must be a list of lists of columns, but it holds {group!r}.")
+        members = np.array([schema.find(item, name) for item in group], np.int64)
+        places = np.searchsorted(features, members).clip(max=len(features) - 1)
+        groups[places[features[places] == members], number // 64] |= np.uint64(1 << number % 64)
+    return groups

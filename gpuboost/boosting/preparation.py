@@ -1,0 +1,212 @@
+"""From the arguments of a fit to its binned examples."""
+
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from functools import partial
+from numbers import Real
+
+import numpy as np
+
+from gpuboost.backends.protocol import Array, Backend, Bins, Plan, Storage
+from gpuboost.booster import Booster
+from gpuboost.boosting.examples import Examples
+from gpuboost.boosting.plan import make_plan
+from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
+from gpuboost.data.targets import RowInfo, Targets, prepare_targets, prepare_weights
+from gpuboost.dataset import Dataset, Source, Unbinned
+from gpuboost.errors import prefixed_errors
+from gpuboost.layout import Link
+from gpuboost.objectives.initial import class_masses
+from gpuboost.objectives.metrics import chosen_metrics
+from gpuboost.objectives.objective import Objective
+from gpuboost.params import ClassifierParams, Params, RankerParams
+from gpuboost.tracing import phase
+
+
+@dataclass(frozen=True)
+class Setup:
+    """What all the models of one fit or cross-validation share."""
+
+    backend: Backend
+    params: Params
+    objective: Objective
+    binning: Binning
+    seed: int
+    start: Booster | None
+
+    def plan(self, row_count: int) -> Plan:
+        own = self.binning
+        return make_plan(
+            self.params, self.objective, row_count, own.schema, own.features, own.edges
+        )
+
+
+def prepare(
+    backend: Backend,
+    params: Params,
+    source: Source,
+    eval_sets: Sequence[Source],
+    seed: int,
+    start: Booster | None,
+) -> tuple[Setup, Examples, dict[str, Examples]]:
+    """Everything that can be refused without bins is refused first."""
+    with reported("targets", backend, params):
+        targets = _targets(backend, params, source.info, None if start is None else start.classes)
+        objective = Objective.of(params, targets.class_count)
+        objective.check_targets(backend, targets)
+        chosen_metrics(params, objective)
+        if start is not None:
+            _check_continuation(params, objective, start)
+        if params.boosting_type == "rf" and targets.class_count and source.info.init_score:
+            raise ValueError("A classifier with boosting_type='rf' cannot take an init_score.")
+        eval_targets = []
+        for number, own in enumerate(eval_sets):
+            with prefixed_errors(f"eval_set {number}"):
+                if bool(own.info.init_score) != bool(source.info.init_score):
+                    raise ValueError("init_score and eval_init_score must be given together")
+                eval_targets.append(_targets(backend, params, own.info, targets.classes))
+                objective.check_targets(backend, eval_targets[-1])
+        if isinstance(params, ClassifierParams) and params.class_weight is not None:
+            targets = _weigh_classes(backend, targets, params.class_weight)
+
+    with reported("binning", backend, params):
+        binned = _bin(backend, params, objective, source, targets, start)
+        setup = Setup(backend, params, objective, binned.binning, seed, start)
+        earlier = _earlier_sums(setup, source, binned.bins, targets)
+        validation = {}
+        for number, (own, own_targets) in enumerate(zip(eval_sets, eval_targets, strict=True)):
+            with prefixed_errors(f"eval_set {number}"):
+                if own is source:
+                    bins = binned.bins
+                elif isinstance(own, Dataset):
+                    raise ValueError("another Dataset has other bins. Pass (X, y) instead")
+                else:
+                    bins = bin_alike(backend, own.data, own_targets.rows, binned.binning)
+                sums = _earlier_sums(setup, own, bins, own_targets)
+            validation[f"valid_{number}"] = Examples(bins, own_targets, None, sums)
+    return setup, Examples(binned.bins, targets, binned.tie_breaks, earlier), validation
+
+
+@contextmanager
+def reported(name: str, backend: Backend, params: Params) -> Iterator[None]:
+    start = time.perf_counter()
+    with phase(name):
+        yield
+    if params.verbose > 0:
+        seconds = time.perf_counter() - start
+        print(f"gpuboost: {name} took {seconds:.3f} s on {backend.name}", file=sys.stderr)
+
+
+def _targets(
+    backend: Backend, params: Params, info: RowInfo, classes: np.ndarray | None
+) -> Targets:
+    if isinstance(params, RankerParams) and info.qid is None:
+        raise ValueError("A ranking needs the query of each row: pass qid, and eval_qid.")
+    if info.qid is not None and not isinstance(params, RankerParams):
+        raise ValueError("qid is for rankings: use GPUBoostRanker or the objective 'lambdarank'.")
+    classify = isinstance(params, ClassifierParams)
+    return prepare_targets(backend, info, classify=classify, classes=classes if classify else None)
+
+
+def _weigh_classes(backend: Backend, targets: Targets, chosen: str | Mapping) -> Targets:
+    assert targets.classes is not None
+    labels = targets.classes.tolist()
+    if isinstance(chosen, str):
+        masses = class_masses(backend, targets)
+        factors = [float(Fraction(min(masses), mass)) for mass in masses]
+    else:
+        for label, factor in chosen.items():
+            if label not in labels:
+                raise ValueError(f"class_weight has {label!r}, which is not among the classes.")
+            if not (isinstance(factor, Real) and 0 < float(factor) < np.inf):
+                raise ValueError(f"class_weight must hold positive numbers, got {factor!r}.")
+        factors = [float(chosen.get(label, 1)) for label in labels]
+    weights = backend.asarray(np.array(factors) / max(factors))[targets.values.astype(np.int64)]
+    weights = weights if targets.weights is None else weights * targets.weights
+    weights = backend.xp.maximum(weights, np.finfo(np.float64).smallest_normal)
+    return replace(targets, weights=prepare_weights(backend, weights)[0])
+
+
+def _check_continuation(params: Params, objective: Objective, start: Booster) -> None:
+    if start.link != objective.link:
+        raise ValueError(
+            f"init_model's raw scores have the {start.link.name.lower()} link, but those of the "
+            f"objective {objective.name!r} have the {objective.link.name.lower()} link."
+        )
+    if start.averaged != (params.boosting_type == "rf"):
+        raise ValueError("init_model was trained with another boosting_type.")
+    for item in () if params.categorical_features is None else params.categorical_features:
+        if start.schema.find(item, "categorical_features") not in start.schema.levels:
+            raise ValueError(f"categorical_features has {item!r}, which is numeric in init_model.")
+
+
+def _bin(
+    backend: Backend,
+    params: Params,
+    objective: Objective,
+    source: Source,
+    targets: Targets,
+    start: Booster | None,
+) -> Binned:
+    if isinstance(source, Dataset):
+        if start is not None and start.schema != source.binned.binning.schema:
+            raise ValueError(
+                "init_model has other columns or levels than the Dataset. Pass X and y."
+            )
+        return source.binned
+    return bin_data(
+        backend,
+        source.data,
+        targets.rows,
+        params,
+        hash_rows=objective.is_ranking,
+        schema=None if start is None else start.schema,
+        check_room=partial(_check_room, backend, params, objective, targets),
+    )
+
+
+def _check_room(
+    backend: Backend,
+    params: Params,
+    objective: Objective,
+    targets: Targets,
+    binning: Binning,
+    storage: Storage,
+) -> None:
+    row_count = len(targets.values)
+    plan = Setup(backend, params, objective, binning, 0, None).plan(row_count)
+    backend.check_room(storage, row_count, objective.output_count, plan)
+
+
+def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) -> Array | None:
+    backend, start = setup.backend, setup.start
+    if start is None:
+        return None
+    sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
+    if isinstance(source, Unbinned):
+        table = start.schema.encode(source.data, start.forest.used_features, "init_model")
+        table = table.beside(backend).take(targets.rows)
+        return backend.predict(start.forest, table, Link.IDENTITY, sums.T, False).T.copy()
+    trees = start.forest.to_grown(setup.binning.edges, setup.binning.features)
+    if trees is None:
+        raise ValueError("init_model splits at values where the Dataset has no edge. Pass X and y.")
+    walker = backend.open_walker(bins)
+    for first in range(0, len(trees), len(sums)):
+        walker.add_trees(trees[first : first + len(sums)], sums)
+    return sums
+
+
+def first_sums(
+    backend: Backend, initial_scores: np.ndarray, targets: Targets, *, averaged: bool = False
+) -> Array:
+    """What the first tree is added to, as (outputs, rows). A forest's trees are summed from 0."""
+    sums = backend.xp.zeros((len(initial_scores), len(targets.values)), np.float64)
+    if not averaged:
+        sums += backend.asarray(initial_scores[:, None])
+        if targets.offsets is not None:
+            sums += targets.offsets
+    return sums

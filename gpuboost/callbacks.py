@@ -1,0 +1,111 @@
+"""Code of the user's that runs between rounds."""
+
+import os
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from gpuboost.booster import Booster
+from gpuboost.hints import Range, check_value
+
+_Period = Annotated[int, Range(1)]
+
+
+@dataclass(slots=True, kw_only=True)
+class TrainingState:
+    round: int
+    """Counted from 1, and from the first round of a model that training continues."""
+    last_round: int
+    learning_rate: float
+    """Set it to change the rounds that follow."""
+    results: dict[str, dict[str, float]] = field(default_factory=dict)
+    """The latest value of each metric on each evaluation set. In `cv`, the mean over the folds."""
+    stopped: bool = False
+    _boosters: list[Callable[[], Booster]] = field(repr=False)
+
+    def stop(self) -> None:
+        """Makes this round the last."""
+        self.stopped = True
+
+    def booster(self) -> Booster:
+        """The model so far."""
+        if len(self._boosters) != 1:
+            raise ValueError("There is one model only while `fit` or `train` runs, not in `cv`.")
+        return self._boosters[0]()
+
+
+class Callback:
+    """Override either method. A plain function of the state is an `after_round`."""
+
+    def before_round(self, state: TrainingState) -> None:
+        pass
+
+    def after_round(self, state: TrainingState) -> None:
+        pass
+
+
+@dataclass
+class LogResults(Callback):
+    """Prints the metrics on standard error, every `period` rounds and in the last."""
+
+    period: int = 10
+
+    def __post_init__(self) -> None:
+        check_value("period", self.period, _Period)
+
+    def after_round(self, state: TrainingState) -> None:
+        if _is_due(state, self.period):
+            results = "".join(
+                f"  {name} {metric} {value:.6g}"
+                for name, own in state.results.items()
+                for metric, value in own.items()
+            )
+            print(f"round {state.round}{results}", file=sys.stderr)
+
+
+@dataclass
+class LearningRate(Callback):
+    """Gives each round the rate `schedule(round)`, so that a continued fit gets the same rates."""
+
+    schedule: Callable[[int], float]
+
+    def before_round(self, state: TrainingState) -> None:
+        state.learning_rate = self.schedule(state.round)
+
+
+@dataclass
+class Checkpoint(Callback):
+    """Saves the booster every `period` rounds and in the last. A save is atomic."""
+
+    path: str | os.PathLike[str]
+    period: int = 100
+
+    def __post_init__(self) -> None:
+        check_value("period", self.period, _Period)
+        if not os.path.isdir(os.path.dirname(os.path.abspath(self.path))):
+            raise FileNotFoundError(f"The folder of the checkpoint {self.path} does not exist.")
+
+    def after_round(self, state: TrainingState) -> None:
+        if _is_due(state, self.period):
+            state.booster().save(self.path)
+
+
+@dataclass
+class _Function(Callback):
+    function: Callable[[TrainingState], Any]
+
+    def after_round(self, state: TrainingState) -> None:
+        self.function(state)
+
+
+def _is_due(state: TrainingState, period: int) -> bool:
+    return state.round % period == 0 or state.round == state.last_round or state.stopped
+
+
+def as_callbacks(given: Any) -> list[Callback]:
+    items = [] if given is None else given if isinstance(given, Sequence) else [given]
+    for item in items:
+        if isinstance(item, type) or not (isinstance(item, Callback) or callable(item)):
+            raise ValueError(f"callbacks must hold functions or Callback objects, got {item!r}.")
+    return [item if isinstance(item, Callback) else _Function(item) for item in items]

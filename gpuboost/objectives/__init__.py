@@ -1,0 +1,1 @@
+"""Losses and metrics, above the kernels that compute them row by row."""

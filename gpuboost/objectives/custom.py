@@ -1,0 +1,65 @@
+"""Calls a user's objective or metric, with arrays of the device that trains."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from gpuboost.backends.memory import card_of
+from gpuboost.backends.protocol import Array, Backend, Problem
+
+_LARGEST = 1e200  # times any weight, this is still finite
+
+
+def custom_derivatives(
+    backend: Backend, function: Callable[..., Any], problem: Problem, round_number: int
+) -> list[Array]:
+    """Weighted gradients and hessians, as (outputs, rows)."""
+    scores = problem.scores.T.copy()
+    scores = scores[:, 0] if problem.output_count == 1 else scores
+    answer = function(problem.targets.copy(), scores)
+    where = f"In round {round_number}, the objective"
+    if not isinstance(answer, tuple | list) or len(answer) != 2:
+        raise ValueError(f"{where} returned a {type(answer).__name__}, not (gradients, hessians).")
+
+    derivatives = []
+    for name, given in zip(("gradients", "hessians"), answer, strict=True):
+        values = given if card_of(given) is not None else np.asarray(given)
+        if values.shape != scores.shape or values.dtype.kind not in "biuf":
+            raise ValueError(
+                f"{where} returned {name} of shape {values.shape} and dtype {values.dtype}, "
+                f"but they must be numbers of shape {scores.shape}."
+            )
+        values = backend.widen(values.reshape(-1)).reshape(problem.row_count, -1).T
+        least = -_LARGEST if name == "gradients" else 0.0
+        if not ((values >= least) & (values <= _LARGEST)).all():
+            if (values != values).any():
+                raise ValueError(f"{where} returned {name} that are NaN.")
+            if (backend.xp.abs(values) > _LARGEST).any():
+                raise ValueError(f"{where} returned {name} that are infinite or nearly so.")
+            raise ValueError(f"{where} returned negative hessians. Clip them at a small number.")
+        derivatives.append(values if problem.weights is None else values * problem.weights)
+    return derivatives
+
+
+def custom_metric(
+    function: Callable[..., Any],
+    targets: Array,
+    predictions: Array,
+    weights: Array | None,
+    round_number: int,
+) -> tuple[str, float, bool]:
+    """Its name, its value, and whether higher is better."""
+    weighting = {} if weights is None else {"sample_weight": weights.copy()}
+    answer = function(targets.copy(), predictions, **weighting)
+    name = getattr(function, "__name__", None) or getattr(function, "func", type(function)).__name__
+    if not (isinstance(answer, tuple) and len(answer) == 3):
+        answer = name, answer, name.endswith("_score")  # as scikit-learn names them
+    where, value = f"In round {round_number}, the metric {answer[0]}", answer[1]
+    if not hasattr(value, "__float__") or getattr(value, "shape", ()) != ():
+        found = f"{type(value).__name__} of shape {getattr(value, 'shape', 'unknown')}"
+        raise ValueError(f"{where} returned a {found}, not a number.")
+    if math.isnan(value := float(value)):
+        raise ValueError(f"{where} returned NaN.")
+    return str(answer[0]), value, bool(answer[2])

@@ -1,0 +1,110 @@
+"""Leaf values for which a Newton step will not do: those of the robust losses, and of forests."""
+
+from types import ModuleType
+
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import portable_log
+from gpuboost.backends.cpu.links import apply_link
+from gpuboost.backends.memory import to_host
+from gpuboost.backends.protocol import Array
+from gpuboost.layout import LEAF, Link, Loss
+from gpuboost.objectives.objective import Objective
+from gpuboost.ranges import starts_of
+from gpuboost.sorting import ascending_order, grouped
+
+
+def robust_centres(
+    xp: ModuleType,
+    objective: Objective,
+    residuals: Array,
+    weights: Array | None,
+    groups: Array | None = None,
+    group_count: int = 1,
+    steps: int = 1,
+) -> np.ndarray:
+    """Each group's weighted quantile. For Huber's loss, the median after some steps towards the
+    best value, each by the mean of the clipped residuals. An empty group gets any value."""
+    groups = xp.zeros(len(residuals), np.int32) if groups is None else groups
+    order = grouped(xp, ascending_order(xp, residuals), groups)
+    residuals, groups = residuals[order], groups[order].astype(np.int64)
+    weights = None if weights is None else weights[order]
+    starts = xp.searchsorted(groups, xp.arange(group_count + 1))
+    if weights is None:
+        before, weight_scale = xp.arange(len(order) + 1), 1.0
+    else:
+        units, weight_scale = to_units(xp, weights)
+        before = starts_of(xp.maximum(units, 1), xp)
+    earlier = before[starts[:-1]]
+    totals = (before[starts[1:]] - earlier).astype(np.float64)
+
+    # The two differ only where the mark falls exactly between two rows.
+    marks = totals * (objective.parameter if objective.loss == Loss.QUANTILE else 0.5)
+    lower = xp.searchsorted(before[1:], earlier + xp.ceil(marks).astype(np.int64))
+    upper = xp.searchsorted(before[1:], earlier + xp.floor(marks).astype(np.int64), "right")
+    last = xp.maximum(starts[1:] - 1, 0)
+    centres = 0.5 * (residuals[xp.minimum(lower, last)] + residuals[xp.minimum(upper, last)])
+
+    for _ in range(steps if objective.loss == Loss.HUBER else 0):
+        pulls = xp.clip(residuals - centres[groups], -objective.parameter, objective.parameter)
+        units, scale = to_units(xp, pulls if weights is None else pulls * weights)
+        sums = starts_of(units, xp)[starts]
+        centres += (sums[1:] - sums[:-1]) / scale / (xp.maximum(totals, 1.0) / weight_scale)
+    return np.asarray(to_host(centres)) + 0.0
+
+
+def to_units(xp: ModuleType, values: Array) -> tuple[Array, Array]:
+    """Integers, so that no order changes their sums; and what the values were multiplied by."""
+    scale = 2.0 ** (61 - len(values).bit_length()) / xp.maximum(xp.abs(values).max(), 1e-280)
+    return xp.rint(values * scale).astype(np.int64), scale
+
+
+def forest_values(
+    objective: Objective, nodes: np.ndarray, initial_scores: np.ndarray, output: int
+) -> np.ndarray:
+    """A forest's tree takes a single step, so that step must be exact. From the initial score, the
+    Newton step tells a leaf's mean target. One more row at the overall mean keeps it finite."""
+    steps, counts = nodes["value"], nodes["count"].astype(np.float64)
+
+    def log_ratio(excess: np.ndarray) -> np.ndarray:
+        return portable_log((np.maximum(1.0 + excess, 0.0) * counts + 1.0) / (counts + 1.0))
+
+    if objective.loss == Loss.TWEEDIE:
+        power = objective.parameter
+        return log_ratio(steps / np.maximum(1.0 - (power - 1.0) * steps, 2.0**-50))
+    if objective.loss == Loss.EXPONENTIAL:
+        return 0.5 * (log_ratio(steps) - log_ratio(-steps))
+    if objective.loss not in (Loss.LOGISTIC, Loss.SOFTMAX):
+        return steps.copy()
+    priors = apply_link(objective.link, initial_scores[:, None])[:, 0]
+    if objective.link == Link.LOGIT:
+        return log_ratio(steps * priors[0]) - log_ratio(-steps * priors[1])
+    return log_ratio(steps * (1.0 - priors[output]) * len(priors) / (len(priors) - 1))
+
+
+def settle(nodes: np.ndarray, leaf_values: np.ndarray, directions: np.ndarray) -> np.ndarray:
+    """Gives each split the mean of its leaves, and makes the new values monotone again.
+
+    `directions` has each node's constraint. A node comes before its children.
+    """
+    splits = np.flatnonzero(nodes["feature"] != LEAF).tolist()
+    values, weights, lefts = leaf_values.tolist(), nodes["weight"].tolist(), nodes["left"].tolist()
+    for node in reversed(splits):
+        left, right = lefts[node], lefts[node] + 1
+        values[node] = (
+            values[left] + (values[right] - values[left]) * weights[right] / weights[node]
+        )
+
+    bounds = {0: (-np.inf, np.inf)}
+    for node in splits if directions.any() else ():
+        (lower, upper), left, right = bounds[node], lefts[node], lefts[node] + 1
+        bounds[left] = bounds[right] = lower, upper
+        if directions[node]:
+            low, high = (left, right) if directions[node] > 0 else (right, left)
+            is_ordered = values[low] <= values[high]
+            middle = 0.5 * (values[low] + values[high]) if is_ordered else values[node]
+            middle = min(max(middle, lower), upper)
+            bounds[low], bounds[high] = (lower, middle), (middle, upper)
+        for child in (left, right):
+            values[child] = min(max(values[child], bounds[child][0]), bounds[child][1])
+    return np.array(values)
