@@ -14,6 +14,7 @@ from gpuboost.data.binning import Binned, bin_data
 from gpuboost.data.frames import Frame
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, prepare_weights
+from gpuboost.foreign import with_advice
 from gpuboost.params import DataParams, check_params
 from gpuboost.tracing import phase
 
@@ -39,6 +40,7 @@ class Unbinned:
         return backend_for_training(params.device, cards, params.n_jobs)
 
 
+@with_advice
 @dataclass(eq=False, repr=False)
 class Dataset(DataParams):
     """A table that is binned once, in the memory of `device`, for any number of fits.

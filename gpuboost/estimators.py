@@ -21,6 +21,7 @@ from gpuboost.boosting.loop import Interrupted
 from gpuboost.data.arrays import as_vector
 from gpuboost.data.targets import RowInfo, prepare_targets
 from gpuboost.errors import prefixed_errors
+from gpuboost.foreign import advice_on_name, advises_on_names, with_advice
 from gpuboost.formats.expect import brief, require
 from gpuboost.formats.model_file import (
     FilePath,
@@ -34,6 +35,7 @@ from gpuboost.params import ClassifierParams, Params, RankerParams, RegressorPar
 
 
 class _GPUBoostEstimator(Params, BaseEstimator):
+    @advises_on_names
     def fit(
         self,
         X: Any,
@@ -81,6 +83,14 @@ class _GPUBoostEstimator(Params, BaseEstimator):
                 self.booster_, self.device_ = interrupt.boosters[0], backend.name
             raise
         self.device_ = backend.name
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        known = self.get_params(deep=False)
+        for name in params.keys() - known.keys():
+            if advice := advice_on_name(name, known):
+                raise ValueError(f"Invalid parameter {name!r} for {type(self).__name__}. {advice}")
+        super().set_params(**params)
         return self
 
     def save(self, path: FilePath) -> None:
@@ -151,6 +161,7 @@ class _NumberPredictor(_GPUBoostEstimator):
         return self._batch(X).stages(False, init_score)
 
 
+@with_advice
 @dataclass(kw_only=True, eq=False, repr=False)
 class GPUBoostRegressor(RegressorMixin, _NumberPredictor, RegressorParams):
     """Gradient-boosted trees for regression. `gpuboost.params` describes the parameters.
@@ -163,6 +174,7 @@ class GPUBoostRegressor(RegressorMixin, _NumberPredictor, RegressorParams):
         return _host_score(r2_score, self.predict(X), y, sample_weight)
 
 
+@with_advice
 @dataclass(kw_only=True, eq=False, repr=False)
 class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
     """Gradient-boosted trees for two or more classes. `gpuboost.params` describes the parameters.
@@ -208,10 +220,12 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
         return self.classes_[to_host(chosen)]
 
 
+@with_advice
 @dataclass(kw_only=True, eq=False, repr=False)
 class GPUBoostRanker(_NumberPredictor, RankerParams):
     """Gradient-boosted trees that order the rows of each query. A higher score ranks first."""
 
+    @advises_on_names
     def fit(
         self,
         X: Any,

@@ -9,6 +9,8 @@ from typing import Annotated, Any, Literal, get_args, get_origin
 
 import numpy as np
 
+from gpuboost.foreign import advice_on_value
+
 
 @dataclass(frozen=True)
 class Range:
@@ -42,7 +44,7 @@ class Pattern:
 
 def check_value(name: str, value: Any, hint: Any) -> None:
     if not _accepts(hint, value):
-        raise ValueError(f"{name} must be {describe(hint)}, got {value!r}.")
+        raise ValueError(f"{name} must be {describe(hint)}, got {value!r}.{advice_on_value(value)}")
 
 
 _NUMBER_KINDS = {int: (numbers.Integral, "an integer"), float: (numbers.Real, "a number")}

@@ -8,9 +8,11 @@ from gpuboost.boosting.fit import EvalSets
 from gpuboost.boosting.folds import CVResult, cross_validate
 from gpuboost.dataset import Dataset
 from gpuboost.estimators import Estimator, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.foreign import advises_on_names
 from gpuboost.params import check_params
 
 
+@advises_on_names
 def train(
     params: Mapping[str, Any] | Estimator,
     data: Dataset,
@@ -36,6 +38,7 @@ def train(
     return estimator._fit(data, (None,) * 4, sets, callbacks, init_model).booster_
 
 
+@advises_on_names
 def cv(
     params: Mapping[str, Any] | Estimator,
     data: Dataset,

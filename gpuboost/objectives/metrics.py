@@ -13,6 +13,7 @@ import numpy as np
 from gpuboost.backends.protocol import Array, Backend, Problem, exact_sum
 from gpuboost.backends.queries import Queries
 from gpuboost.data.targets import Targets
+from gpuboost.foreign import advice_on_value
 from gpuboost.layout import Link, Loss
 from gpuboost.objectives.custom import custom_metric
 from gpuboost.objectives.objective import Objective, check_tweedie_targets, loss_named
@@ -53,7 +54,7 @@ def chosen_metrics(params: Params, objective: Objective) -> list[str | Callable[
             names = "'ndcg', 'ndcg@K'" if objective.is_ranking else ", ".join(map(repr, known))
             raise ValueError(
                 f"eval_metric must be {names} or a function for the objective "
-                f"{objective.name!r}, got {metric!r}."
+                f"{objective.name!r}, got {metric!r}.{advice_on_value(metric)}"
             )
     return metrics
 
