@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from gpuboost import GPUBoostClassifier, limits
+from gpuboost import GPUBoostClassifier, GPUBoostRegressor, limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -16,7 +16,9 @@ def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/training.md", "docs/data.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *map("docs/{}.md".format, ["training", "data", "losses", "evaluation"])]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
@@ -26,7 +28,7 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
 
 def test_every_parameter_is_listed_with_its_default():
     listed = dict(re.findall(r"^\| `(\w+)` \| `(.*?)`", read("docs/parameters.md"), re.MULTILINE))
-    declared = fields(GPUBoostClassifier)
+    declared = *fields(GPUBoostRegressor), *fields(GPUBoostClassifier)
     assert listed == {own.name: repr(own.default).replace("'", '"') for own in declared}
 
 
