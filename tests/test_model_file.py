@@ -8,9 +8,10 @@ import pickle
 import subprocess
 import sys
 from collections import namedtuple
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from fractions import Fraction
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -18,8 +19,17 @@ import pytest
 from sklearn.exceptions import NotFittedError
 
 from gpuboost import Booster, GPUBoostClassifier, GPUBoostRegressor, load
-from gpuboost.formats.values import decode, encode
-from tests.cases import LOSSES, assert_same_bits, estimator, fingerprint, random_case, table
+from gpuboost.formats.values import UnsavedFunction, decode, encode
+from tests.cases import (
+    LOSSES,
+    assert_same_bits,
+    estimator,
+    fingerprint,
+    largest_gap,
+    pseudo_huber,
+    random_case,
+    table,
+)
 from tests.models import frame, parts
 from tests.support import MIN_GPU_WALKS
 
@@ -73,8 +83,12 @@ def test_estimators_and_boosters_come_back(loss, path):
 
 @pytest.mark.parametrize("seed", range(20))
 def test_whatever_is_trained_passes_the_checks(seed, path):
-    model = random_case(seed).fit("cpu")
+    case = random_case(seed)
+    model = case.fit("cpu")
     loaded = reloaded(model, path)
+    assert type(loaded) is type(model)
+    assert repr(loaded.evals_result_) == repr(model.evals_result_)
+    assert_same_bits(loaded.predict(case.X), model.predict(case.X))
     assert fingerprint(loaded) == fingerprint(model)
     assert loaded.booster_.schema == model.booster_.schema
 
@@ -170,6 +184,11 @@ def test_classes_that_need_code_are_refused_but_pickle(labels, path):
         ("categorical_features", np.array([2], np.int16)),
         ("categorical_features", np.array(["code"])),
         ("categorical_features", np.array([], object)),
+        ("monotone_constraints", {"size": 1, np.int8(3): np.int64(-1)}),
+        ("monotone_constraints", np.array([1, 0, 0, -1, 0, 0], np.int8)),
+        ("interaction_constraints", [np.array([0, 1]), ("code", 3), np.array(["day"]), {4}]),
+        ("interaction_constraints", objects(np.array([0, 1]), ["code"])),
+        ("interaction_constraints", frozenset([("size", "day")])),
     ],
 )
 def test_parameters_keep_their_types(name, value, path):
@@ -181,6 +200,65 @@ def test_parameters_keep_their_types(name, value, path):
 def test_other_collections_come_back_as_lists(chosen, path):
     model = estimator(categorical_features=chosen).fit(frame(60), np.arange(60))
     assert reloaded(model, path).categorical_features == list(chosen)
+
+
+@pytest.mark.parametrize(
+    ("name", "given", "expected"),
+    [
+        ("monotone_constraints", pd.Series({"day": -1, "size": 1}), {"day": -1, "size": 1}),
+        ("monotone_constraints", pd.Series([-1, 1], index=[3, 0]), {3: -1, 0: 1}),
+        ("interaction_constraints", np.array([[0, 1], [1, 3]]), [[0, 1], [1, 3]]),
+        ("interaction_constraints", [pd.Index(["size", "day"])], [["size", "day"]]),
+        ("interaction_constraints", objects(pd.Index(["size"]), range(2)), [["size"], [0, 1]]),
+    ],
+)
+def test_constraints_in_other_collections_mean_the_same(name, given, expected, path):
+    X, y = frame(200), np.random.default_rng(0).normal(size=200)
+    model = estimator(**{name: given}).fit(X, y)
+    loaded = reloaded(model, path)
+    found = getattr(loaded, name)
+    assert (found if isinstance(found, dict) else list(map(list, found))) == expected
+    assert fingerprint(loaded.fit(X, y)) == fingerprint(model) != fingerprint(estimator().fit(X, y))
+
+
+@pytest.mark.parametrize("labels", [np.array([3, 9], np.uint8), np.array(["no", "yes"])])
+def test_class_weights_keep_their_numpy_keys(labels, path):
+    X, y = table("logistic")
+    weights = dict(zip(labels, np.array([1, 5], np.float32), strict=True))
+    model = estimator("logistic", class_weight=weights).fit(X, labels[y])
+    loaded = reloaded(model, path)
+    assert repr(loaded.class_weight) == repr(weights)
+    assert fingerprint(loaded.fit(X, labels[y])) == fingerprint(model)
+
+
+@pytest.mark.parametrize("collection", [list, tuple, set, lambda own: objects(*own)])
+def test_functions_leave_their_names_and_train_again_once_given_back(collection, path):
+    X, y = table()
+    functions = {"objective": pseudo_huber, "eval_metric": collection([partial(largest_gap)])}
+    model = estimator(**functions, validation_fraction=0.2).fit(X, y)
+    loaded = reloaded(model, path)
+    assert loaded.objective == UnsavedFunction("pseudo_huber")
+    assert list(loaded.eval_metric) == [UnsavedFunction("largest_gap")]
+    assert_same_bits(loaded.predict(X), model.predict(X))
+    payload = path.read_bytes()
+    loaded.save(path)
+    assert path.read_bytes() == payload
+    for name, function in (("objective", "pseudo_huber"), ("eval_metric", "largest_gap")):
+        with pytest.raises(ValueError, match=f"{function} was not saved"):
+            loaded.fit(X, y)
+        loaded.set_params(**{name: functions[name]})
+    assert fingerprint(loaded.fit(X, y)) == fingerprint(model)
+
+
+def test_curves_keep_their_order_their_gaps_and_the_rounds_after_the_best(path):
+    X, y = table()
+    metrics = [lambda y, predictions: ("z", np.inf, False), "rmse", "mae"]
+    model = estimator(eval_metric=metrics, early_stopping_rounds=2)
+    model.fit(X, y, eval_set=[(X, y)] * 11, init_model=estimator().fit(X, y))
+    curve = model.evals_result_["valid_10"]["rmse"]
+    assert np.isnan(curve[0]) and len(curve) > model.best_iteration_
+    for twin in (reloaded(model, path).booster_, pickle.loads(pickle.dumps(model.booster_))):
+        assert repr(twin.evals_result) == repr(model.evals_result_)
 
 
 def test_a_dictionary_keeps_the_types_of_its_keys():
@@ -202,9 +280,9 @@ def test_what_would_not_load_is_not_saved(path):
     model = estimator("logistic").fit(*table("logistic"))
     for change, cause in [
         ({"num_leaves": 0}, "num_leaves must be"),
-        ({"categorical_features": [len]}, "categorical_features: .* without code"),
+        ({"categorical_features": [Colour.RED]}, "categorical_features: .* without code"),
         ({"random_state": np.random.RandomState(np.random.PCG64())}, "random_state: .*MT19937"),
-        ({"classes_": np.arange(3)}, "array of 2 classes"),
+        ({"booster_": replace(model.booster_, classes=np.arange(3))}, "array of 2 classes"),
     ]:
         changed = copy.copy(model)
         vars(changed).update(change)
@@ -269,10 +347,11 @@ def test_a_model_from_a_gpu_predicts_on_one_and_without_cupy(emulator, path):
     assert_same_bits(np.load(batch), expected.repeat(repeats, axis=0))
 
 
-def test_the_arrays_mean_what_the_docs_say(path):
+@pytest.mark.parametrize("params", [{}, {"boosting_type": "rf", "subsample": 0.8}])
+def test_the_arrays_mean_what_the_docs_say(params, path):
     X, y = table(rows=200)
     X[:, 0], X[::7, ::2] = (2 * X[:, 0]).round(), np.nan
-    model = estimator(categorical_features=[0], min_child_samples=5).fit(X, y)
+    model = estimator(categorical_features=[0], min_child_samples=5, **params).fit(X, y)
     model.save(path)
     header, own = parts.split(path.read_bytes())
     levels, ends = header["schema"]["typed"][0]["levels"], own["subset_size"].cumsum()
@@ -292,5 +371,24 @@ def test_the_arrays_mean_what_the_docs_say(path):
         return own["value"][node]
 
     roots = own["tree_sizes"].cumsum() - own["tree_sizes"]
-    scores = [sum((leaf_value(root, row) for root in roots), own["initial_scores"][0]) for row in X]
-    assert_same_bits(np.array(scores), model.predict(X))
+    leaves = [np.array([leaf_value(root, row) for row in X]) for root in roots]
+    (initial,) = own["initial_scores"]
+    scores = initial + sum(leaves) / len(roots) if header["averaged"] else sum(leaves, initial)
+    assert_same_bits(scores, model.predict(X))
+
+
+LINKS = {
+    "log": ("squared_error", "poisson", np.exp),
+    "logit": ("logistic", "log_loss", lambda scores: 1 / (1 + np.exp(-scores))),
+    "half_logit": ("logistic", "exponential", lambda scores: 1 / (1 + np.exp(-2 * scores))),
+}
+
+
+@pytest.mark.parametrize("link", LINKS)
+def test_the_links_mean_what_the_docs_say(link, path):
+    loss, objective, formula = LINKS[link]
+    X, y = table("logistic")
+    booster = reloaded(estimator(loss, objective=objective).fit(X, y).booster_, path)
+    assert parts.split(path.read_bytes())[0]["link"] == link
+    answers = booster.predict(X).reshape(len(X), -1)[:, -1]
+    np.testing.assert_allclose(answers, formula(booster.predict(X, raw_score=True)), rtol=1e-12)

@@ -119,8 +119,12 @@ def test_faults_of_the_trees(name, place, value, cause, load_bytes):
 
 
 KEY = {"array": ["<u4", "01" * 4 * 624]}
-TOWN, CLASSES = "model.schema.typed.0", "model.estimator.classes"
+TOWN, CLASSES = "model.schema.typed.0", "model.classes"
 PARAMETERS = "model.estimator.parameters"
+NOT_CURVES = (
+    *(None, ["set", "auc"], [0, "auc", [0.5, 0.5]], ["set", None, [0.5, 0.5]], ["set", "auc", 0.5]),
+    *(["set", "auc", [0.5, odd]] for odd in (None, 1, True, "0.5", [0.5])),
+)
 
 
 @pytest.mark.parametrize(
@@ -133,8 +137,14 @@ PARAMETERS = "model.estimator.parameters"
         ("arrays.1.name", "initial_scores", "appears twice"),
         ("model.schema", {}, "lacks the field 'count'"),
         ("model.offset", 1, "unknown field 'offset'"),
-        ("model.loss", "hinge", "unknown loss"),
-        ("model.loss", "logistic", "cannot have 3 output"),
+        ("model.link", "probit", "unknown link"),
+        *(("model.link", link, "cannot have 3 output") for link in ("log", "logit", "half_logit")),
+        *(("model.averaged", odd, "'averaged' of the wrong type") for odd in (0, None, "true")),
+        ("model.curves", {}, "'curves' of the wrong type"),
+        *(("model.curves", [odd], "not a curve") for odd in NOT_CURVES),
+        ("model.curves", [["set", "auc", [0.5, {"float": "0.5"}]]], "not a valid value"),
+        ("model.curves", [["set", "auc", [0.5]]], "'auc' on 'set' ends before the model"),
+        ("model.curves", [["set", "auc", [0.5, 0.5]]] * 2, "'auc' on 'set' twice"),
         ("model.schema.count", 2**25 + 1, "may have 1 to"),
         ("model.schema.count", 7, "6 names for 7"),
         ("model.schema.names.0", 0, "not text"),
@@ -147,7 +157,8 @@ PARAMETERS = "model.estimator.parameters"
         (f"{TOWN}.levels.0", "Oslo", "same level twice"),
         *((f"{TOWN}.levels.0", odd, "has a level") for odd in (None, 2.0, {"float": "nan"})),
         ("model.estimator.class_name", "Pipeline", "unknown estimator"),
-        ("model.estimator.class_name", "GPUBoostRegressor", "cannot have the loss softmax"),
+        ("model.estimator.class_name", "GPUBoostRegressor", "cannot have the link softmax"),
+        ("model.estimator.class_name", "GPUBoostRanker", "cannot have the link softmax"),
         ("model.estimator.device", "auto", "unknown device"),
         (CLASSES, None, "array of 3 classes"),
         (f"{CLASSES}.array", ["|u1", "0102"], "array of 3 classes"),
@@ -162,6 +173,12 @@ PARAMETERS = "model.estimator.parameters"
         (f"{CLASSES}.array", ["|b1", "000102"], "neither 0 nor 1"),
         (f"{PARAMETERS}.depth", 3, "parameter.*'depth'"),
         (f"{PARAMETERS}.n_jobs", "all", "n_jobs must be"),
+        (f"{PARAMETERS}.n_jobs", {"function": "len"}, "n_jobs must be"),
+        (f"{PARAMETERS}.objective", {"function": ["os", "system"]}, "unknown tag"),
+        (f"{PARAMETERS}.objective", "poisson", "objective must be"),
+        (f"{PARAMETERS}.class_weight", {"dict": [[[], 1.0]]}, "not a valid value"),
+        (f"{PARAMETERS}.monotone_constraints", 1, "monotone_constraints must be"),
+        (f"{PARAMETERS}.boosting_type", "rf", "learning_rate takes effect only"),
         (f"{PARAMETERS}.n_jobs", {"import": "os"}, "unknown tag"),
         (f"{PARAMETERS}.n_jobs", {"fraction": ["1", "0"]}, "not a valid value"),
         (f"{PARAMETERS}.num_leaves", {"scalar": ["<m8[s]", "05" + "00" * 7]}, "num_leaves must"),
@@ -178,10 +195,20 @@ def test_faults_of_the_header(where, value, cause, load_bytes):
     assert_refused(load_bytes, parts.sealed(header, ARRAYS), cause)
 
 
-def test_a_regressor_has_no_classes(load_bytes):
-    model, arrays = parts.split(FILES["regressor"])
-    model["estimator"]["classes"] = MODEL["estimator"]["classes"]
-    assert_refused(load_bytes, parts.joined(model, arrays), "it has classes")
+@pytest.mark.parametrize(
+    ("name", "change", "cause"),
+    [
+        ("regressor", {"classes": MODEL["classes"]}, "it has classes"),
+        ("forest", {"classes": MODEL["classes"]}, "it has classes"),
+        ("ranker", {"link": "logit"}, "array of 2 classes"),
+        ("booster", {"classes": MODEL["classes"]}, "array of 2 classes"),
+        ("booster", {"link": "softmax"}, "cannot have 1 output"),
+        ("forest", {"estimator": MODEL["estimator"]}, "Classifier cannot have the link log"),
+    ],
+)
+def test_the_link_the_classes_and_the_estimator_must_agree(name, change, cause, load_bytes):
+    model, arrays = parts.split(FILES[name])
+    assert_refused(load_bytes, parts.joined(model | change, arrays), cause)
 
 
 def test_every_truncation_is_refused(load_bytes):
@@ -212,7 +239,7 @@ def resealed_bytes(payload, rng):
 
 def mutated_array(payload, rng):
     model, arrays = parts.split(payload)
-    array = pick(rng, *arrays.values())
+    array = pick(rng, *filter(len, arrays.values()))
     place = rng.integers(len(array))
     odd = [np.nan, np.inf, -np.inf, 1e308, 1e199] if array.dtype.kind == "f" else [2**31 - 1, 255]
     near = array[place].item() + pick(rng, -2, -1, 1, 2)
@@ -231,6 +258,7 @@ ODD_VALUES = (
     *(None, True, -1, 0, 1, 2, 2**31, 2**64, 0.5, 1e308, "", "cuda", "category", "\ud800", [], {}),
     *({"float": "inf"}, {"int": "f" * 200}, {"decimal": "sNaN"}, {"set": [[]]}, {"dict": [1]}),
     *({"scalar": ["<m8[s]", "01" * 8]}, {"scalar": ["<i2", "0040"]}, {"tuple": [1]}, KEY),
+    *({"function": "len"}, {"float": "nan"}, False, "log", "half_logit"),
 )
 
 

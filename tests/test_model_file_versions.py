@@ -10,7 +10,7 @@ from gpuboost.formats.container import VERSION
 from tests.models import FOLDER, answers, parts
 
 VERSIONS = range(1, VERSION + 1)
-NAMES = ("regressor", "classifier", "booster")
+NAMES = ("regressor", "classifier", "booster", "ranker", "forest")
 
 
 def expected_answers(version, name):

@@ -5,6 +5,8 @@ import os
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from enum import Flag
+from functools import partial
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -100,15 +102,19 @@ def read_model(file: BinaryIO) -> SavedModel:
     else:
         _check_classes(classes, max(outputs, 2))
     estimator = None if stored_estimator is None else _decode_estimator(stored_estimator)
-    return SavedModel(forest, link, schema, classes, averaged, _decode_curves(curves), estimator)
+    curves = _decode_curves(curves, forest.round_count)
+    return SavedModel(forest, link, schema, classes, averaged, curves, estimator)
 
 
-def _decode_curves(stored: list[Any]) -> dict[str, dict[str, list[float]]]:
+def _decode_curves(stored: list[Any], round_count: int) -> dict[str, dict[str, list[float]]]:
     curves: dict[str, dict[str, list[float]]] = {}
     for item in decode(stored):
         match item:
             case [str(name), str(metric), list(curve)] if all(type(v) is float for v in curve):
-                curves.setdefault(name, {})[metric] = curve
+                own, label = curves.setdefault(name, {}), f"{brief(metric)} on {brief(name)}"
+                require(metric not in own, f"it has the curve of {label} twice")
+                require(len(curve) >= round_count, f"the curve of {label} ends before the model")
+                own[metric] = curve
             case _:
                 raise ValueError(f"{brief(item)} is not a curve of a metric")
     return curves
@@ -129,14 +135,20 @@ def _encode_estimator(estimator: SavedEstimator) -> dict[str, Any]:
 def _built_in(parameter: Any, by_label: bool = False) -> Any:
     """A parameter means the same in any collection, and a pandas Index would need pandas."""
     if callable(parameter) and not isinstance(parameter, UnsavedFunction):
-        return UnsavedFunction(str(getattr(parameter, "__name__", type(parameter).__name__)))
+        function = parameter.func if isinstance(parameter, partial) else parameter
+        return UnsavedFunction(str(getattr(function, "__name__", type(function).__name__)))
     if isinstance(parameter, Mapping) or (by_label and hasattr(parameter, "items")):
         return dict(parameter.items())  # where a pandas Series means its labels too
-    is_stored_as_is = isinstance(parameter, str | bytes | set | frozenset) or (
-        isinstance(parameter, np.ndarray) and parameter.ndim == 1
-    )
-    if is_stored_as_is or not isinstance(parameter, Collection):
-        return parameter
+    if isinstance(parameter, str | bytes | Flag) or not isinstance(parameter, Collection):
+        return parameter  # text and flags are collections that hold themselves
+    if isinstance(parameter, np.ndarray) and parameter.ndim == 1:
+        return (
+            np.fromiter(map(_built_in, parameter), object)
+            if parameter.dtype == object
+            else parameter
+        )
+    if isinstance(parameter, set | frozenset):
+        return type(parameter)(_built_in(item) if callable(item) else item for item in parameter)
     return (tuple if isinstance(parameter, tuple) else list)(map(_built_in, parameter))
 
 

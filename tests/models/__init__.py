@@ -32,4 +32,5 @@ def answers(model):
         "fingerprint": booster.fingerprint(),
         "predictions": model.predict(frame()).tolist(),
         "raw_scores": booster.predict(frame(), raw_score=True).tolist(),
+        "curves": repr(booster.evals_result),  # as text, since NaN equals nothing
     }

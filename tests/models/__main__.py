@@ -5,8 +5,9 @@ import pickle
 
 import numpy as np
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.formats.container import VERSION
+from tests.cases import largest_gap
 from tests.models import FOLDER, answers, frame
 
 
@@ -24,11 +25,26 @@ def trained_models():
         **params, categorical_features=("code",), random_state=np.random.RandomState(0)
     )
     classifier = GPUBoostClassifier(**params, categorical_features=["code"], max_bin=np.int16(63))
-    binary = GPUBoostClassifier(**params).fit(X, y > y.median())
+    binary = GPUBoostClassifier(**params, objective="exponential").fit(X, y > y.median())
+    grades = np.floor(y - y.min())
+    ranker = GPUBoostRanker(
+        **params,
+        monotone_constraints={"size": 1},
+        interaction_constraints=[["size", "town"], np.array([2, 3])],
+        validation_fraction=0.3,
+        eval_metric=["ndcg@3", largest_gap],
+    )
+    forest = GPUBoostRegressor(
+        **params | {"learning_rate": 0.1}, objective="poisson", boosting_type="rf", subsample=0.7
+    )
+    # The first fit measures nothing, so the curve begins with NaN.
+    forest.fit(X, grades, eval_set=(X, grades), init_model=forest.fit(X, grades).booster_)
     return {
         "regressor": regressor.fit(X, y),
         "classifier": classifier.fit(X, labels),
         "booster": binary.booster_,
+        "ranker": ranker.fit(X, grades, qid=np.arange(len(X)) % 20),
+        "forest": forest,
     }
 
 
