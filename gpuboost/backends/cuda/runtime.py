@@ -1,10 +1,11 @@
 """The one place that imports CuPy, and the scopes within which gpuboost uses a card."""
 
+import gc
 import traceback
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from types import ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 _pools_in_use: dict[int, list[Any]] = {}
@@ -59,13 +60,27 @@ def isolated_work(pool: Any) -> Iterator[None]:
         # A traceback keeps every frame's arrays alive, for as long as a notebook shows it.
         cause: BaseException | None = error
         while cause is not None:
-            traceback.clear_frames(cause.__traceback__)
+            for frame, _ in traceback.walk_tb(cause.__traceback__):
+                with suppress(RuntimeError):  # a frame that is still running
+                    _clear(frame)
             cause = cause.__context__
         raise
     finally:
         stream.synchronize()
         _release(pool)
         del stream  # while its card is still current
+
+
+def _clear(frame: FrameType) -> None:
+    """Before Python 3.12 a comprehension is a function, and a cleared frame keeps its closure."""
+    frame.clear()
+    is_ours = frame.f_globals.get("__name__", "").startswith("gpuboost.")
+    if is_ours and frame.f_code.co_name in ("<listcomp>", "<dictcomp>") and frame.f_back:
+        frame.f_back.clear()  # which raises if the variables are still in use there
+        for own in gc.get_referents(frame):
+            if isinstance(own, FunctionType):
+                for cell in own.__closure__ or ():
+                    cell.cell_contents = None
 
 
 def _release(pool: Any) -> None:
