@@ -63,6 +63,46 @@ def largest_gap(y, predictions, sample_weight=None):
     return abs(y - predictions).max()
 
 
+# For each option, a loss and the parameters that switch it on.
+OPTIONS = {
+    **{name: ("squared_error", {"objective": name}) for name in OBJECTIVES[:6]},
+    "custom": ("squared_error", {"objective": pseudo_huber}),
+    "exponential": ("logistic", {"objective": "exponential"}),
+    "class_weight": ("softmax", {"class_weight": "balanced"}),
+    "lambdarank": ("lambdarank", {}),
+    "depthwise": ("squared_error", {"grow_policy": "depthwise"}),
+    "monotone": ("squared_error", {"monotone_constraints": {0: 1}}),
+    "interaction": ("squared_error", {"interaction_constraints": [[0, 2], [1, 3]]}),
+    "max_delta_step": ("squared_error", {"max_delta_step": 3.0}),
+    "subsample": ("squared_error", {"subsample": 0.7}),
+    "sampled refit": ("squared_error", {"objective": "huber"} | GOSS),
+    "colsample_bytree": ("squared_error", {"colsample_bytree": 0.5}),
+    "colsample_bynode": ("squared_error", {"colsample_bynode": 0.5}),
+    "rf": ("logistic", {"boosting_type": "rf", "subsample": 0.7}),
+    **{
+        name: (
+            loss,
+            {"eval_metric": metrics, "validation_fraction": 0.4, "early_stopping_rounds": 9},
+        )
+        for name, loss, metrics in (
+            ("number metrics", "squared_error", ["rmse", "quantile", largest_gap]),
+            ("class metrics", "softmax", ["log_loss", "error", "auc", "average_precision"]),
+            ("ndcg", "lambdarank", ["ndcg@5"]),
+        )
+    },
+}
+
+
+def option_case(name, rows, **params):
+    """One of `OPTIONS`, on a table that suits it."""
+    loss, own = OPTIONS[name]
+    X, y = table(loss, rows, features=4)
+    if own.get("objective") in ("poisson", "gamma", "tweedie"):
+        y = y - y.min() + 1
+    row_info = {"qid": np.arange(rows) // 10} if loss == "lambdarank" else {}
+    return Case(X, y, loss=loss, params=own | params, row_info=row_info)
+
+
 def fingerprint(model):
     return model.booster_.fingerprint()
 
@@ -361,6 +401,8 @@ def _choose_evaluation(case, rng):
         metrics += ["exponential", largest_gap] if case.loss == "logistic" else []
     metrics = list(dict.fromkeys(metrics))
     case.params["eval_metric"] = [metrics[place] for place in rng.permutation(len(metrics))]
+    if case.params["early_stopping_rounds"]:
+        case.params["tol"] = pick(rng, 0, 0.01)
 
 
 # To cover a new option, add a step. Each has its own random stream, so the others draw as before.

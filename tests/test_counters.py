@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from tests.cases import GOSS, LOSSES, estimator, table
+from gpuboost import LearningRate, cv
+from tests.cases import GOSS, LOSSES, OPTIONS, estimator, option_case, table
 from tests.emulator.counters import DEVICE_TO_HOST, HOST_TO_DEVICE
 from tests.support import emulated, trees_of, tuned
 
@@ -12,10 +13,6 @@ def counted_fit(machine, X, y, loss="squared_error", **params):
     before = machine.counters.snapshot()
     model = estimator(loss, device="cuda", **params).fit(X, y)
     return model, machine.counters - before
-
-
-def bytes_moved(counters, direction):
-    return sum(own.nbytes for own in counters.transfers if own.direction == direction)
 
 
 @pytest.mark.parametrize("params", [{}, GOSS], ids=["all rows", "goss"])
@@ -44,8 +41,45 @@ def test_further_rounds_move_nothing_but_their_trees(emulator, loss, params):
         for rounds in (1, 4)
     )
     for direction in (HOST_TO_DEVICE, DEVICE_TO_HOST):
-        added = bytes_moved(long, direction) - bytes_moved(short, direction)
+        added = long.bytes_moved(direction) - short.bytes_moved(direction)
         assert 0 < added / 3 < len(y) / 8  # less than a bit for each row
+
+
+def later_rounds(machine, run):
+    """The counts of rounds 2 and 3. `run` takes the callbacks."""
+    seen = []
+    run([lambda state: seen.append(machine.counters.snapshot())])
+    return seen[2] - seen[0]
+
+
+def assert_no_rows_moved(counters, rows):
+    for_each_round = sum(transfer.nbytes for transfer in counters.transfers) / 2
+    assert 0 < for_each_round < rows / 8  # less than a bit for each row
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_no_option_moves_rows_while_boosting(emulator, option):
+    case = option_case(option, rows=32_000, num_leaves=3, device="cuda")
+    model, weights = estimator(case.loss, **case.params), 1 + np.arange(len(case.y)) % 3
+    counters = later_rounds(
+        emulator, lambda own: model.fit(case.X, case.y, weights, callbacks=own, **case.row_info)
+    )
+    assert_no_rows_moved(counters, len(case.y))
+
+
+def test_folds_and_a_schedule_move_no_rows_while_boosting(emulator):
+    data, schedule = option_case("poisson", 20_000).dataset("cuda"), LearningRate(lambda n: 1 / n)
+    model = estimator(objective="poisson", num_leaves=3, device="cuda")
+    counters = later_rounds(emulator, lambda own: cv(model, data, 2, callbacks=[schedule, *own]))
+    assert_no_rows_moved(counters, data.shape[0])
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_every_option_expands_many_nodes_in_a_launch(emulator, option):
+    params = {"num_leaves": 128, "max_bin": 31, "min_child_samples": 2, "min_child_weight": 0}
+    model = option_case(option, rows=1500, n_estimators=1, **params).fit("cuda")
+    splits = min(len(tree) // 2 for tree in trees_of(model))
+    assert 0 < emulator.counters.launches["plan_round"] < splits / 2.5
 
 
 @pytest.mark.parametrize("loss", LOSSES)

@@ -143,3 +143,16 @@ def test_cuda_array_interface():
     producer = SimpleNamespace(__cuda_array_interface__=a.__cuda_array_interface__)
     with cupy.cuda.Stream(non_blocking=True):
         assert (cupy.asarray(producer).get() == HOST[::-1, 1:]).all()
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda a: cupy.searchsorted(a, np.array(1.0)),
+        lambda a: cupy.clip(0.5, a, a),
+        lambda a: cupy.flatnonzero(1.0),
+    ],
+)
+def test_a_host_scalar_is_refused_where_cupy_needs_an_array(call):
+    with pytest.raises((TypeError, NotImplementedError), match="supported"):
+        call(cupy.arange(3.0))

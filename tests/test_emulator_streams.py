@@ -152,6 +152,26 @@ def test_pool_caches_blocks_until_told_to_free_them(gpu):
     assert cupy.get_default_memory_pool().total_bytes() == 0
 
 
+@pytest.mark.parametrize(
+    ("kept_sizes", "lost"), [([], 4096), ([512], 4096), ([2048, 2048], 4096), ([4096], 0)]
+)
+def test_a_dead_pool_loses_the_blocks_that_it_had_cached_or_split(gpu, kept_sizes, lost):
+    pool = cupy.cuda.MemoryPool()
+    pool.malloc(4096)
+    kept = [pool.malloc(size) for size in kept_sizes]
+    del pool
+    assert gpu.devices[0].held_bytes == 4096
+    kept.clear()
+    assert gpu.devices[0].held_bytes == lost
+
+
+def test_array_operations_are_counted_apart_from_transfers(gpu):
+    values = cupy.asarray(np.arange(4))
+    before = gpu.counters.snapshot()
+    (values[1:] + 1)[values[:2]].get()
+    assert (before.array_operations, (gpu.counters - before).array_operations) == (0, 2)
+
+
 def test_out_of_memory_comes_only_after_the_cache_is_given_back():
     cupy.empty(600 << 10, np.uint8)
     kept = cupy.empty(700 << 10, np.uint8)

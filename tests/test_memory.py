@@ -6,7 +6,18 @@ import re
 import numpy as np
 import pytest
 
-from tests.cases import GOSS, LOSSES, estimator, fingerprint, table
+from gpuboost import Dataset, Interrupted, cv
+from tests.cases import (
+    GOSS,
+    LOSSES,
+    OPTIONS,
+    estimator,
+    fingerprint,
+    largest_gap,
+    option_case,
+    pseudo_huber,
+    table,
+)
 from tests.support import MIN_GPU_WALKS, emulated
 
 MIB = 2**20
@@ -30,6 +41,93 @@ def test_nothing_is_held_after_a_fit(emulator, loss):
     X, y = table(loss)
     model = estimator(loss, device="cuda", **GOSS).fit(X, y, np.arange(len(y)) % 3)
     assert model.device_ == "cuda:0"
+    assert_all_given_back(emulator.devices[0])
+
+
+@pytest.mark.parametrize("option", OPTIONS)
+def test_nothing_is_held_after_a_fit_with_evaluation_sets(emulator, option):
+    case = option_case(option, rows=200, n_estimators=2, num_leaves=3)
+    case.evaluates = True
+    assert case.fit("cuda").evals_result_
+    assert_all_given_back(emulator.devices[0])
+
+
+@pytest.mark.parametrize("option", ["huber", "class metrics", "lambdarank"])
+def test_cv_holds_nothing_and_a_dropped_dataset_neither(emulator, option):
+    case, card = option_case(option, rows=200, num_leaves=3), emulator.devices[0]
+    case.params.pop("validation_fraction", None)
+    data = case.dataset("cuda")
+    held = card.held_bytes
+    result = cv(estimator(case.loss, device="cuda", **case.params), data, 2)
+    assert card.held_bytes == held > 0
+    del data
+    assert_all_given_back(card)
+    assert len(result.boosters) == 2
+
+
+def test_nothing_is_held_after_continuing_a_model(emulator):
+    X, y = table()
+    start = estimator().fit(X, y)
+    estimator(device="cuda").fit(X, y, eval_set=(X, y), init_model=start)
+    estimator(device="cuda").fit(Dataset(X, y, device="cuda"), init_model=start)
+    assert_all_given_back(emulator.devices[0])
+
+
+def test_a_callback_that_keeps_its_state_keeps_no_memory(emulator):
+    (X, y), model, kept = table(rows=200), estimator(device="cuda"), []
+    callbacks = [kept.append, lambda state: kept.append(state.booster())]
+    model.fit(X, y, eval_set=(X, y), callbacks=callbacks)
+    cv(model, Dataset(X, y, device="cuda"), 2, callbacks=kept.append)
+    assert len(kept) == 9
+    assert_all_given_back(emulator.devices[0])
+
+
+@pytest.mark.parametrize("error", [KeyboardInterrupt, ZeroDivisionError])
+@pytest.mark.parametrize("place", ["objective", "eval_metric", "callbacks"])
+@pytest.mark.parametrize("way", ["fit", "cv"])
+def test_an_exception_from_the_users_code_holds_nothing(emulator, way, place, error):
+    X, y = table(rows=200)
+    data, calls = Dataset(X, y, device="cuda"), []
+    held = emulator.devices[0].held_bytes
+    functions = {"objective": pseudo_huber, "eval_metric": largest_gap, "callbacks": repr}
+    function = functions[place]
+
+    def failing(*arguments):
+        calls.append(None)
+        if len(calls) == 3:
+            raise error
+        return function(*arguments)
+
+    functions[place] = failing
+    callbacks, model = functions.pop("callbacks"), estimator(device="cuda", **functions)
+    with pytest.raises(Interrupted if error is KeyboardInterrupt else error) as kept:
+        if way == "cv":
+            cv(model, data, 2, callbacks=callbacks)
+        else:
+            model.fit(data, eval_set=(X, y), callbacks=callbacks)
+    assert kept.tb is not None
+    assert emulator.devices[0].held_bytes == held
+
+
+def test_a_refused_evaluation_set_holds_nothing(emulator):
+    X, y = table("logistic")
+    with pytest.raises(ValueError, match="every class") as kept:
+        estimator("logistic", device="cuda", eval_metric="auc").fit(X, y, eval_set=(X, 0 * y))
+    assert kept.tb is not None
+    assert_all_given_back(emulator.devices[0])
+
+
+def test_arrays_that_a_users_function_kept_are_freed_by_the_next_fit(emulator):
+    kept = []
+
+    def hoarding(y, scores):
+        kept.append(scores[:1] + 1)  # small, so that it splits a cached block
+        return pseudo_huber(y, scores)
+
+    estimator(device="cuda", objective=hoarding).fit(*table())
+    assert emulator.devices[0].held_bytes > 0
+    kept.clear()
+    estimator(device="cuda").fit(*table())
     assert_all_given_back(emulator.devices[0])
 
 
@@ -60,7 +158,9 @@ def test_nothing_is_held_by_the_traceback_of_a_failed_fit(emulator, params, targ
     assert_all_given_back(emulator.devices[0])
 
 
-@pytest.mark.parametrize("phase", ["binning", "gradients", "grow", "update scores", "sample"])
+@pytest.mark.parametrize(
+    "phase", ["binning", "gradients", "grow", "update scores", "sample", "evaluate"]
+)
 def test_an_interrupted_fit_holds_nothing_and_the_next_one_works(emulator, monkeypatch, phase):
     nvtx = pytest.importorskip("nvtx")
     annotate = nvtx.annotate

@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 from gpuboost import Dataset
-from tests.cases import GOSS, Case, assert_parity, table
+from tests.cases import GOSS, Case, assert_parity, option_case, table
 from tests.emulator import EmulatorError
 from tests.support import bin_sample, edited_kernels, emulated
 
 PLAIN_ADD = "([](auto* sum, auto term) { auto old = *sum; *sum += term; return old; })("
+PLAIN_MAX = "([](auto* most, auto term) { *most = *most < term ? term : *most; })("
 PLAIN_SWAP = "([](u64* at, u64 a, u64 b) { u64 old = *at; if (old == a) *at = b; return old; })("
 
 
@@ -160,9 +161,90 @@ def test_a_race_among_entries_or_levels(file, function, old, new, skip):
         exercise_subsets_and_entries()
 
 
+def exercise_sums():
+    """In two blocks, and with an evaluation set."""
+    X, y = table(rows=2500, features=1)
+    assert_parity(Case(X, y, params={"n_estimators": 1, "num_leaves": 2}, evaluates=True))
+
+
+def exercise_feature_limits():
+    """With more features than a warp has lanes, and with two words of groups."""
+    X, y = table(rows=200, features=40)
+    groups = [[number % 40, *range(0, 40, 3)] for number in range(70)]
+    params = {"interaction_constraints": groups, "colsample_bynode": 0.5, "colsample_bytree": 0.3}
+    assert_parity(Case(X, y, params=params | {"n_estimators": 1, "num_leaves": 4}))
+
+
+def exercise_ranking():
+    assert_parity(option_case("lambdarank", rows=100, n_estimators=2, num_leaves=2))
+
+
+def test_the_kernels_for_options_pass_as_they_are():
+    with emulated(check=True) as machine:
+        exercise_sums()
+        exercise_feature_limits()
+        exercise_ranking()
+    kernels = {"row_losses", "limit_features", "gather_columns", "sum_pairs", "balance_queries"}
+    assert kernels <= machine.counters.launches.keys()
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "skip"),
+    [
+        *[("find_exponent", "atomicMax(", PLAIN_MAX, skip) for skip in range(2)],
+        *[("find_exponent", "__syncthreads();", "", skip) for skip in range(2)],
+        ("sum_limbs", "add_atomically(", PLAIN_ADD, 0),
+    ],
+)
+def test_a_race_in_the_exact_sum(function, old, new, skip):
+    with (
+        pytest.raises(EmulatorError, match=r"(race|unwritten).*metrics\.cu"),
+        emulated(check=True),
+        mutated("metrics.cu", function, old, new, skip),
+    ):
+        exercise_sums()
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "fault"),
+    [
+        ("limit_features", "__syncthreads();", "", "(race|unwritten).*open_groups"),
+        (
+            "gather_columns",
+            "(i64)drawn_count - 1",
+            "(i64)drawn_count",
+            "out of bounds read.*features",
+        ),
+    ],
+)
+def test_a_fault_in_the_limits_on_features(function, old, new, fault):
+    with (
+        pytest.raises(EmulatorError, match=fault),
+        emulated(check=True),
+        mutated("features.cu", function, old, new),
+    ):
+        exercise_feature_limits()
+
+
+@pytest.mark.parametrize(
+    ("file", "function", "old", "new", "fault"),
+    [
+        ("ranking.cu", "sum_pairs", "other < size", "other <= size", "out of bounds read"),
+        ("ranking.cu", "sum_pairs", "masses[position]", "masses[first]", "race"),
+        ("walk.cu", "update_scores", "scores[first_row + row] =", "scores[first_row] =", "race"),
+    ],
+)
+def test_a_fault_in_a_ranking_or_its_scores(file, function, old, new, fault):
+    with (
+        pytest.raises(EmulatorError, match=f"{fault}.*{file}"),
+        emulated(check=True),
+        mutated(file, function, old, new),
+    ):
+        exercise_ranking()
+
+
 def test_another_rounding_in_the_last_bit_breaks_parity():
-    rounded_twice = "(scores[row] - target) * weight"
-    rounded_once = "(double)((long double)scores[row] * weight - (long double)target * weight)"
+    exact, one_bit_off = "make_double2(error, 1.0)", "make_double2(error * (1 + 0x1p-52), 1.0)"
     X, y = table()
     # Three limbs, which keep the last bits of the largest gradients.
     weights = np.random.default_rng(0).lognormal(0, 8, len(y))
@@ -170,6 +252,6 @@ def test_another_rounding_in_the_last_bit_breaks_parity():
         assert_parity(Case(X, y, weights))
         with (
             pytest.raises(AssertionError),
-            mutated("gradients.cu", "compute_gradients", rounded_twice, rounded_once),
+            mutated("gradients.cu", "row_derivatives", exact, one_bit_off),
         ):
             assert_parity(Case(X, y, weights))

@@ -1,8 +1,12 @@
 """CUDA and NumPy give the same model and the same predictions, bit for bit."""
 
+from dataclasses import fields
+from typing import get_args, get_type_hints
+
 import numpy as np
 import pytest
 
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from tests.cases import (
     DTYPES,
     LAYOUTS,
@@ -24,8 +28,9 @@ from tests.support import (
     tuned,
 )
 
-SEEDS = range(80)
-CHECKED_SEEDS = (*range(100, 124), 193, 233)  # the last two split on more than 255 levels
+# Single seeds bring what is rare: the coverage tests below say what would be lacking.
+SEEDS = (*range(80), 300, 391, 1573)
+CHECKED_SEEDS = (*range(100, 124), 148, 166, 191, 193, 233, 300, 391, 408, 1746)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -56,6 +61,58 @@ def test_the_random_cases_cover_every_option(seeds):
         lambda case: case.on_device,
     ):
         assert {bool(has_option(case)) for case in cases} == {False, True}
+
+
+def name_of(choice):
+    return "custom" if callable(choice) else choice
+
+
+def choices_of(case):
+    """Its objective, its metrics, the parameters that it changes, and some of their mixes."""
+    model = estimator(case.loss, **case.params)
+    changed = {
+        name
+        for name, value in case.params.items()
+        if isinstance(value, np.ndarray) or value != getattr(type(model), name)
+    }
+    choices = changed | case.row_info.keys() | ({"eval_set"} if case.evaluates else set())
+    choices |= {f"objective {name_of(model.objective)}"}
+    choices |= {f"metric {name_of(metric)}" for metric in model.eval_metric or ()}
+    if model.objective in ("absolute_error", "huber", "quantile"):
+        choices |= {f"refit with {name}" for name in changed}
+    return choices
+
+
+def every_choice():
+    kinds = (GPUBoostRegressor, GPUBoostClassifier, GPUBoostRanker)
+    parameters = {own.name for kind in kinds for own in fields(kind)}
+    objectives = {
+        name
+        for kind in kinds
+        for literal in get_args(get_type_hints(kind)["objective"])
+        for name in get_args(literal)
+        if isinstance(name, str)
+    }
+    metrics = "rmse mae huber quantile poisson gamma tweedie log_loss exponential error auc"
+    metrics += " average_precision ndcg ndcg@3 custom"
+    refits = ("subsample", "data_sample_strategy", "monotone_constraints", "boosting_type")
+    return {
+        *parameters - {"device", "n_jobs", "verbose", "importance_type"},
+        *("init_score", "qid", "eval_set"),
+        *(f"objective {name}" for name in (*objectives, "custom")),
+        *(f"metric {name}" for name in metrics.split()),
+        *(f"refit with {name}" for name in refits),
+    }
+
+
+@pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])
+def test_the_random_cases_take_every_parameter_objective_and_metric(seeds):
+    """A case whose trees never split would reach little of what it sets."""
+    lacking = every_choice()
+    for case in map(random_case, seeds):
+        if lacking & choices_of(case) and len(trees_of(case.fit("cpu"))[-1]) > 3:
+            lacking -= choices_of(case)
+    assert not lacking
 
 
 @pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])

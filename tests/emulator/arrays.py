@@ -185,7 +185,7 @@ class ndarray:
             queue = queue_for(self, stream=stream)
         queue.refuse_in_capture("a copy between host and device")
         current().counters.transfers.append(Transfer(direction, self.nbytes))
-        submit(queue, copy, self._span)
+        _enqueue(queue, copy, self._span)
         return queue
 
     def item(self):
@@ -307,6 +307,11 @@ def queue_for(*operands, stream=None):
 
 
 def submit(queue, function, *arguments):
+    current().counters.array_operations += 1
+    _enqueue(queue, function, *arguments)
+
+
+def _enqueue(queue, function, *arguments):
     def run():
         with np.errstate(all="ignore"):
             try:

@@ -39,12 +39,17 @@ class Counters:
     launches: Counter = field(default_factory=Counter)
     """By kernel name, including those that graphs replay."""
     graph_launches: int = 0
+    array_operations: int = 0
+    """Calls of CuPy that compute or copy on the card. Each is one launch or, like a sort, a few."""
     transfers: list = field(default_factory=list)
     kernels: defaultdict = field(default_factory=lambda: defaultdict(KernelCounts))
 
     @property
     def synchronisations(self):
         return self.synchronisation_causes.total()
+
+    def bytes_moved(self, direction):
+        return sum(own.nbytes for own in self.transfers if own.direction == direction)
 
     def snapshot(self):
         return copy.deepcopy(self)
@@ -58,6 +63,7 @@ class Counters:
             self.synchronisation_causes - earlier.synchronisation_causes,
             self.launches - earlier.launches,
             self.graph_launches - earlier.graph_launches,
+            self.array_operations - earlier.array_operations,
             self.transfers[len(earlier.transfers) :],
         )
         for name, counts in self.kernels.items():

@@ -66,6 +66,8 @@ class Slab:
         self.queue = queue
         self.size = size
         self.used = 0
+        self.tenant_count = 0
+        self.is_lost = False
         self.former_tenants = weakref.WeakSet()
         card = queue.card
         card.held_bytes += size
@@ -73,7 +75,8 @@ class Slab:
 
     @locked
     def __del__(self):
-        self.queue.card.held_bytes -= self.size
+        if not self.is_lost:
+            self.queue.card.held_bytes -= self.size
 
 
 class Memory:
@@ -88,12 +91,14 @@ class Memory:
         if slab:
             self._slab = slab
             slab.used += self.size
+            slab.tenant_count += 1
             card.machine.live_memory.add(self)
 
     @locked
     def __del__(self):
         if self._slab:
             self._slab.used -= self.size
+            self._slab.tenant_count -= 1
             self._slab.former_tenants.add(self._allocation)
             self._allocation.freed = True
 
@@ -128,6 +133,13 @@ def _rounded(size):
 class MemoryPool:
     def __init__(self):
         self._slabs = defaultdict(list)
+
+    @locked
+    def __del__(self):
+        """As in CuPy, only a block that one array fills is still freed once its pool is gone."""
+        for slabs in self._slabs.values():
+            for slab in slabs:
+                slab.is_lost = slab.tenant_count != 1 or slab.used != slab.size
 
     @locked
     def malloc(self, size):

@@ -106,18 +106,28 @@ def _check_bincount(x, weights=None, minlength=None):
 
 
 def _check_searchsorted(a, v, side="left"):
-    if not isinstance(v, (ndarray, np.ndarray, int, float)):
+    if not isinstance(a, ndarray):
+        raise NotImplementedError("Only int or ndarray are supported for a")
+    if not isinstance(v, (ndarray, int, float)):
         raise NotImplementedError("Only python scalars or ndarrays are supported for v")
     if isinstance(v, ndarray) and a.dtype.kind != v.dtype.kind:
         raise EmulatorError(f"CuPy compares {a.dtype} with {v.dtype} by C's rules, not NumPy's")
 
 
-def _check_where(condition, x=None, y=None):
-    if not isinstance(condition, ndarray):
-        raise TypeError(f"Unsupported type {type(condition)}")
+def _check_first_is_array(first, *others, **keywords):
+    """CuPy calls a method of the first argument, so a scalar will not do."""
+    if not isinstance(first, ndarray):
+        raise TypeError(f"Unsupported type {type(first)}")
 
 
-CHECKS = {"bincount": _check_bincount, "searchsorted": _check_searchsorted, "where": _check_where}
+CHECKS = {
+    "bincount": _check_bincount,
+    "searchsorted": _check_searchsorted,
+    **dict.fromkeys(
+        ("argsort", "clip", "flatnonzero", "nonzero", "sort", "take", "where"),
+        _check_first_is_array,
+    ),
+}
 
 
 def _signature(parameters):
