@@ -18,12 +18,13 @@ from bench.gpu_check import huge, parity, peers, provenance, sanitizer
 from bench.gpu_check.__main__ import main
 from bench.gpu_check.byte_model import WITHOUT_MODEL, least_bytes
 from bench.gpu_check.jobs import ROOT, Job, run_job
-from bench.gpu_check.mixes import Mix
+from bench.gpu_check.mixes import Mix, soft_error
 from bench.gpu_check.stages import STAGES, Stage
 from bench.libraries import LIBRARIES
 from bench.synthetic import Shape
 from bench.tables import Table
 from gpuboost import Dataset, GPUBoostRegressor
+from tests.cases import OBJECTIVES, OPTIONS
 from tests.support import BIN_SAMPLE_ROWS, paths_taken, tuned
 
 AMPLE_SECONDS = 600
@@ -185,6 +186,29 @@ def test_a_real_runs_mixes_reach_subsets_bundles_and_rare_values():
         dataset = Dataset(table.X, table.y, weights, device="cpu", **data_params(mix))
         reached |= paths_taken(dataset, GPUBoostRegressor(n_estimators=1).fit(dataset))
     assert reached >= {"subsets", "many levels", "bundles"}
+
+
+def test_a_real_runs_mixes_have_every_objective_and_option():
+    small, _ = (job.work.args[0] for job in parity.jobs(dry_run=False))
+    objectives = {mix.parameters["objective"] for mix in small}
+    assert objectives == {*OBJECTIVES, "squared_error", "log_loss", "exponential", soft_error} - {
+        "custom"
+    }
+    options = {name for _, own in OPTIONS.values() for name in own}
+    assert options <= {name for mix in small for name in mix.parameters}
+    assert {mix.offsets for mix in small} == {False, True}
+
+
+def test_parity_notices_a_metric_that_differs_alone(emulator):
+    mix = Mix(Shape(100, 2, 0), {"n_estimators": 1, "objective": soft_error})
+    mix.parameters.update(validation_fraction=0.3, eval_metric=is_on_the_host)
+    (record,) = parity.compare([mix])
+    assert record["faults"] == [f"the metrics differ with {own} input" for own in record["inputs"]]
+    assert '"objective": "soft_error"' in json.dumps(record)
+
+
+def is_on_the_host(y, predictions):
+    return isinstance(y, np.ndarray)
 
 
 def data_params(mix):

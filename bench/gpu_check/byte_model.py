@@ -18,9 +18,12 @@ _ROWS_FOR_COUNTING_BINS = 50_000
 WITHOUT_MODEL = {
     # No timed table has categories or entries.
     *("add_entries", "find_subsets"),
+    # No timed fit has the options that launch these.
+    *("limit_features", "gather_columns", "row_losses", "sum_pairs", "balance_queries"),
     # These move next to nothing, or run once, or not in a fit.
     *("choose_scales", "start_trees", "plan_round", "finish_trees", "count_digits", "pick_digit"),
-    *("widen_values", "gather_keys", "find_gaps", "predict_scores", "predict_probabilities"),
+    *("widen_values", "gather_keys", "find_gaps", "predict_scores", "apply_link"),
+    *("find_exponent", "sum_limbs"),
 }
 
 

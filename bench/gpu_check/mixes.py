@@ -7,9 +7,12 @@ import numpy as np
 
 from bench.synthetic import Shape, generate
 from bench.tables import Table
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 
 # The learning rate lets GOSS start in the second round.
 GOSS = {"data_sample_strategy": "goss", "learning_rate": 0.6}
+_RATES = ("poisson", "gamma", "tweedie")
+_OF_NUMBERS = ("squared_error", "absolute_error", "huber", "quantile", *_RATES, "lambdarank")
 
 
 @dataclass(frozen=True)
@@ -30,10 +33,28 @@ class Mix:
     """Appends a column in which a few rows have values of their own, for no sample to find."""
     sparse_format: str | None = None
     """'csr' or 'csc'."""
+    offsets: bool = False
+    """Whether a regression or a ranking has an init_score."""
 
     @property
     def all_parameters(self) -> dict[str, Any]:
         return self.parameters | {"categorical_features": list(range(len(self.levels))) or None}
+
+    def estimator(self, **overrides: Any) -> Any:
+        kind: Any = GPUBoostClassifier if self.shape.classes else GPUBoostRegressor
+        return (GPUBoostRanker if self._is_ranking else kind)(**self.all_parameters | overrides)
+
+    def row_info(self) -> dict[str, np.ndarray]:
+        """Further arguments of `fit`. Queries differ in size, and their rows are scattered."""
+        random, rows = np.random.default_rng([self.seed, 5]), self.shape.rows
+        info = {"init_score": random.normal(0, 0.3, rows)} if self.offsets else {}
+        if self._is_ranking:
+            info["qid"] = (random.random(rows) ** 2 * (10 + rows // 50)).astype(np.int64)
+        return info
+
+    @property
+    def _is_ranking(self) -> bool:
+        return self.parameters.get("objective") == "lambdarank"
 
     def build(self) -> tuple[Table, np.ndarray | None]:
         """The table and its weights."""
@@ -51,7 +72,10 @@ class Mix:
             weights[self.shape.classes + 1 :: 11] = 0
         # Every class gets a row that has weight, however small the table.
         table.y[: self.shape.classes] = range(self.shape.classes)
-        return Table(X, table.y, table.classes), weights
+        y = table.y
+        if self._is_ranking or self.parameters.get("objective") in _RATES:
+            y = np.ceil(5 * ((1 + y.argsort().argsort()) / len(y)) ** 2)
+        return Table(X, y, table.classes), weights
 
     def _with_extra_columns(self, table: Table) -> np.ndarray:
         """Each follows the target, so that the trees split on it."""
@@ -70,6 +94,45 @@ class Mix:
             blocks.append(codes(3))
             blocks[-1][random.choice(rows, 20, replace=False), 0] = np.arange(3, 23)
         return np.concatenate(blocks, axis=1, dtype=np.float32) if len(blocks) > 1 else table.X
+
+
+def soft_error(y: Any, scores: Any) -> tuple[Any, Any]:
+    """A custom objective, in arithmetic that rounds alike in NumPy and in CuPy."""
+    softness = 1 + abs(scores - y)
+    return (scores - y) / softness, 1 / softness
+
+
+def _with_options(mix: Mix) -> Mix:
+    """Objectives take turns, so that few seeds reach them all. The rest is drawn."""
+    random, classes, turn = np.random.default_rng([mix.seed, 6]), mix.shape.classes, mix.seed // 3
+    numeric = len(mix.levels) + np.arange(mix.shape.features)
+    options: dict[str, Any] = {}
+    if classes:
+        metrics = ["log_loss", "error"] + ["auc", "average_precision"] * (mix.shape.rows > 500)
+        options["objective"] = "exponential" if classes == 2 and turn % 2 else "log_loss"
+    else:
+        options["objective"] = (*_OF_NUMBERS, soft_error)[turn % (len(_OF_NUMBERS) + 1)]
+        is_ranking = options["objective"] == "lambdarank"
+        metrics = ["ndcg", "ndcg@3"] if is_ranking else ["rmse", "mae", "quantile"]
+        metrics += [name for name in _RATES if options["objective"] in _RATES]
+
+    drawn: list[dict[str, Any]] = [
+        {"grow_policy": "depthwise"},
+        {"monotone_constraints": {int(own): int(random.integers(-1, 2)) for own in numeric}},
+        {"interaction_constraints": random.integers(numeric[-1] + 1, size=(70, 3)).tolist()},
+        {"max_delta_step": 0.7},
+        {"colsample_bytree": 0.4},
+        {"colsample_bynode": 0.6},
+        {"validation_fraction": 0.3, "early_stopping_rounds": 2, "eval_metric": metrics},
+    ]
+    if classes:
+        drawn.append({"class_weight": "balanced"})
+    if "data_sample_strategy" not in mix.parameters:
+        drawn += [{"subsample": 0.6}, {"subsample": 0.8, "boosting_type": "rf"}]
+    for option in drawn:
+        options |= option if random.random() < 0.3 else {}
+    offsets = not classes and random.random() < 0.3
+    return replace(mix, parameters=mix.parameters | options, offsets=offsets)
 
 
 def random_mix(seed: int, most_rows: int, rounds: int) -> Mix:
@@ -100,6 +163,7 @@ def random_mix(seed: int, most_rows: int, rounds: int) -> Mix:
         levels=pick((), (), (3, 40), (300,), (12, 2000)),
         one_hot=pick(0, 0, 20, 100),
     )
+    mix = _with_options(mix)
     # CuPy's sparse matrices hold no integers, and SciPy's no float16.
     is_storable = mix.dtype in ("float32", "float64")
     return replace(mix, sparse_format=pick(None, "csr", "csc")) if is_storable else mix

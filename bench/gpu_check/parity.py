@@ -1,5 +1,6 @@
-"""The GPU gives NumPy's model and NumPy's predictions, bit for bit."""
+"""The GPU gives NumPy's model, metrics and predictions, bit for bit."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, replace
@@ -13,15 +14,18 @@ import scipy.sparse
 from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.mixes import GOSS, Mix, random_mix
 from bench.synthetic import Shape
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import GPUBoostClassifier
 
 _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
+_SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.4, "validation_fraction": 0.2}
 # Large enough that uploads take several chunks, and that blocks flush their tables many times.
 _LARGE = [
     Mix(Shape(3_000_000, 28, 2), {"n_estimators": 3, "num_leaves": 255}, missing_share=0.02),
     Mix(Shape(500_000, 70, 0), {"n_estimators": 3, "num_leaves": 63} | GOSS, weight_spread=6.0),
     Mix(Shape(500_000, 3, 0), _FEW_TREES, levels=(3, 20_000), rare_values=True),
     Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
+    Mix(Shape(300_000, 40, 0), _FEW_TREES | _SAMPLED | {"objective": "huber"}, weight_spread=0.5),
+    Mix(Shape(100_000, 8, 0), _FEW_TREES | _SAMPLED | {"objective": "lambdarank"}),
 ]
 
 
@@ -38,23 +42,25 @@ def jobs(dry_run: bool) -> list[Job]:
 def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
     for mix in mixes:
         table, weights = mix.build()
-        kind = GPUBoostClassifier if table.classes else GPUBoostRegressor
-        estimator = partial(kind, **mix.all_parameters)
+        row_info = mix.row_info()
         # Dense and unbundled, so that it shares no storage with what it checks.
-        reference = estimator(device="cpu", enable_bundle=False).fit(table.X, table.y, weights)
+        reference = mix.estimator(device="cpu", enable_bundle=False)
+        reference.fit(table.X, table.y, weights, **row_info)
         fingerprint, expected = reference.booster_.fingerprint(), _predict(reference, table.X)
         faults, inputs = [], _inputs(table.X, mix.sparse_format)
         for place, X in inputs.items():
-            model = estimator(device="cuda").fit(X, table.y, weights)
+            model = mix.estimator(device="cuda").fit(X, table.y, weights, **row_info)
             if model.booster_.fingerprint() != fingerprint:
                 faults.append(f"the fingerprint differs with {place} input")
+            if model.evals_result_ != reference.evals_result_:
+                faults.append(f"the metrics differ with {place} input")
             faults += prediction_faults(_predict(model, X), expected, place)
         yield {
             "case": f"{mix.shape}, seed {mix.seed}",
             "inputs": list(inputs),
             "fingerprint": fingerprint,
             "faults": faults,
-            "details": asdict(mix),
+            "details": json.loads(json.dumps(asdict(mix), default=lambda own: own.__name__)),
         }
 
 

@@ -24,12 +24,20 @@ _TOOLS = {
 
 # Small, since racecheck is some hundred times slower than a plain run.
 _TREES = {"n_estimators": 2, "num_leaves": 6, "min_child_samples": 5}
+_LIMITS = {
+    "colsample_bytree": 0.3,
+    "colsample_bynode": 0.5,
+    "monotone_constraints": {0: 1, 1: -1},
+    "interaction_constraints": [list(range(first, 40, 2)) for first in (0, 1)],
+}
 _MIXES = [
     Mix(Shape(2500, 5, 2), _TREES | GOSS, missing_share=0.1),
     Mix(Shape(300, 33, 0), _TREES, weight_spread=6.0),
     Mix(Shape(300, 3, 3), _TREES),
     Mix(Shape(1200, 1, 0), _TREES, levels=(3, 40, 300), missing_share=0.05),
     Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
+    Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber", "validation_fraction": 0.3}),
+    Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7}),
 ]
 _BIN_SAMPLE_ROWS = 2000  # a table of more rows is searched for rare values
 
