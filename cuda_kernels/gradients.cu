@@ -24,8 +24,10 @@ __device__ __forceinline__ double2 row_derivatives(int loss, double parameter, d
       return make_double2(error > 0.0 ? 1.0 : error < 0.0 ? -1.0 : 0.0, 1.0);
     case LOSS_TWEEDIE: {
       const TweedieTerms terms = tweedie_terms(parameter, score, target);
-      return make_double2(terms.expected - terms.observed, (2.0 - parameter) * terms.expected +
-                                                               (parameter - 1.0) * terms.observed);
+      // The gamma hessian vanishes for rows far below their score, and no split could reach them.
+      const double own = (2.0 - parameter) * terms.expected + (parameter - 1.0) * terms.observed;
+      const double hessian = fmax(own, LEAST_CURVATURE * terms.expected);
+      return make_double2(terms.expected - terms.observed, hessian);
     }
     case LOSS_EXPONENTIAL: {
       const double sign = 1.0 - 2.0 * target, value = tame_exp(sign * score);

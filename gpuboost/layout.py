@@ -60,6 +60,7 @@ LN2_HIGH = 0.693145751953125  # so few bits that a whole multiple of it is exact
 LN2_LOW = 1.4286068203094173e-06
 EXP_LIMIT = 700.0  # exp stays a normal number within this
 TAME_EXP_LIMIT = 240.0  # times any target and weight, exp stays finite within this
+LEAST_CURVATURE = 2.0**-10  # of a Tweedie hessian, as a share of mu^(2 - p)
 SQRT2_BITS = 0x3FF6A09E667F3BCD
 LOG_TERMS = 11
 

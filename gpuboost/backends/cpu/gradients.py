@@ -5,7 +5,7 @@ import numpy as np
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.links import logistic, softmax, tame_exp, tweedie_terms
 from gpuboost.backends.protocol import Problem
-from gpuboost.layout import Loss
+from gpuboost.layout import LEAST_CURVATURE, Loss
 from gpuboost.workers import slices
 
 
@@ -34,7 +34,8 @@ def row_derivatives(
         return np.sign(scores - targets), 1.0
     if loss == Loss.TWEEDIE:
         observed, expected = tweedie_terms(parameter, scores, targets)
-        return expected - observed, (2.0 - parameter) * expected + (parameter - 1.0) * observed
+        hessians = (2.0 - parameter) * expected + (parameter - 1.0) * observed
+        return expected - observed, np.maximum(hessians, LEAST_CURVATURE * expected)
     if loss == Loss.EXPONENTIAL:
         signs = 1.0 - 2.0 * targets
         values = tame_exp(signs * scores)
