@@ -12,6 +12,7 @@ from gpuboost.ranges import starts_of
 from gpuboost.sorting import ascending_order, grouped
 
 _UNITS = 2.0**36  # in one, for sums of terms up to 1
+_LINEAR_GRADE = 2.0**-26  # below it, 2^grade - 1 is closer to a line than its rounding is
 
 
 class Queries:
@@ -37,6 +38,7 @@ class Queries:
         floor = portable_exp(-best / INVERSE_LN2, xp)
         gains = portable_exp((grades - best) / INVERSE_LN2, xp) - floor
         gains /= xp.where(floor < 1, 1 - floor, 1.0)
+        gains = xp.where(best < _LINEAR_GRADE, grades / xp.where(best > 0, best, 1.0), gains)
         ideal_sums = self.sums(gains[ideal] * xp.asarray(discounts)[self.ranks])
         self.gains = gains / xp.maximum(ideal_sums, 1.0)[self._ids]
         """By row, scaled so that each query's ideal DCG is 1."""

@@ -62,7 +62,7 @@ def _tree_rules(params: Params, objective: Objective, row_count: int) -> TreeRul
         num_leaves=num_leaves,
         max_depth=max_depth if max_depth > 0 else num_leaves,
         min_child_samples=min_child_samples,
-        min_child_weight=float(params.min_child_weight),
+        min_child_weight=float(params.min_child_weight) * objective.hessian_scale,
         min_split_gain=float(params.min_split_gain),
         reg_alpha=float(params.reg_alpha),
         reg_lambda=float(params.reg_lambda),
@@ -95,6 +95,8 @@ def _directions(constraints: Any, schema: Schema) -> np.ndarray:
             f"{name} has {len(constraints)} values, but X has {schema.feature_count} columns. "
             "Give one for each, or a dict by column name."
         )
+    if len(dict(by_feature)) < len(by_feature):
+        raise ValueError(f"{name} names a column more than once.")
     for feature, direction in by_feature:
         if not isinstance(direction, numbers.Real) or direction not in (-1, 0, 1):
             raise ValueError(f"{name} must hold -1, 0 or 1, got {direction!r}.")

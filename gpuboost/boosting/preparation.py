@@ -56,7 +56,7 @@ def prepare(
     """Everything that can be refused without bins is refused first."""
     with reported("targets", backend, params):
         targets = _targets(backend, params, source.info, None if start is None else start.classes)
-        objective = Objective.of(params, targets.class_count)
+        objective = Objective.of(params, targets.class_count).scaled_to(targets)
         objective.check_targets(backend, targets)
         chosen_metrics(params, objective)
         if start is not None:

@@ -8,6 +8,7 @@ import numpy as np
 
 from gpuboost.backends.memory import card_of
 from gpuboost.backends.protocol import Array, Backend, Problem
+from gpuboost.errors import prefixed_errors
 
 _LARGEST = 1e200  # times any weight, this is still finite
 
@@ -25,7 +26,8 @@ def custom_derivatives(
 
     derivatives = []
     for name, given in zip(("gradients", "hessians"), answer, strict=True):
-        values = given if card_of(given) is not None else np.asarray(given)
+        with prefixed_errors(f"{where} returned {name} that are not an array"):
+            values = given if card_of(given) is not None else np.asarray(given)
         if values.shape != scores.shape or values.dtype.kind not in "biuf":
             raise ValueError(
                 f"{where} returned {name} of shape {values.shape} and dtype {values.dtype}, "
@@ -53,7 +55,8 @@ def custom_metric(
     """Its name, its value, and whether higher is better."""
     weighting = {} if weights is None else {"sample_weight": weights.copy()}
     answer = function(targets.copy(), predictions, **weighting)
-    name = getattr(function, "__name__", None) or getattr(function, "func", type(function)).__name__
+    named = function if hasattr(function, "__name__") else getattr(function, "func", function)
+    name = getattr(named, "__name__", type(named).__name__)
     if not (isinstance(answer, tuple) and len(answer) == 3):
         answer = name, answer, name.endswith("_score")  # as scikit-learn names them
     where, value = f"In round {round_number}, the metric {answer[0]}", answer[1]

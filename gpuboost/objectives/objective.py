@@ -2,9 +2,12 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
+from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
 from gpuboost.backends.protocol import Backend
 from gpuboost.data.targets import Targets, refuse_rows
 from gpuboost.layout import Link, Loss
@@ -23,6 +26,8 @@ class Objective:
     output_count: int
     function: Callable[..., Any] | None
     is_ranking: bool
+    hessian_scale: float = 1.0
+    """The unit of `min_child_weight`."""
 
     @classmethod
     def of(cls, params: Params, class_count: int) -> "Objective":
@@ -52,6 +57,13 @@ class Objective:
     def default_max_step(self) -> float:
         """Under a log link, a leaf of a rare event has almost no hessian, and its step diverges."""
         return math.inf if self.link == Link.IDENTITY else 2.0
+
+    def scaled_to(self, targets: Targets) -> "Objective":
+        """Tweedie's hessians shrink with y, and those of tiny rates would allow no split."""
+        if self.loss != Loss.TWEEDIE or not 0 < (largest := float(targets.values.max())) < 1:
+            return self
+        scale = portable_exp((2 - self.parameter) * portable_log(np.array([largest])))
+        return replace(self, hessian_scale=float(scale[0]))
 
     def check_targets(self, backend: Backend, targets: Targets) -> None:
         if self.loss == Loss.TWEEDIE:
