@@ -147,7 +147,11 @@ class Batch:
         return self._answer(link, sums, start, booster.round_count)
 
     def stages(self, raw_score: bool, init_score: Any) -> Iterator[Array]:
-        booster, start = self._booster, self._start(init_score)
+        return self._stages(raw_score, self._start(init_score))
+
+    def _stages(self, raw_score: bool, start: Array | None) -> Iterator[Array]:
+        """Apart, so that a wrong argument is refused by the call and not by the first step."""
+        booster = self._booster
         link, used = Link.IDENTITY if raw_score else booster.link, booster.forest.used_features
         sums = self._zeros() if booster.averaged else start
         for number in range(booster.round_count):

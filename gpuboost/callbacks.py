@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -29,20 +29,26 @@ class TrainingState:
         self.stopped = True
 
     def booster(self) -> Booster:
-        """The model so far."""
+        """The model so far. In `after_training`, the one that the fit returns."""
+        self._require_one_model()
+        return self._boosters[0]()
+
+    def _require_one_model(self) -> None:
         if len(self._boosters) != 1:
             raise ValueError("There is one model only while `fit` or `train` runs, not in `cv`.")
-        return self._boosters[0]()
 
 
 class Callback:
-    """Override either method. A plain function of the state is an `after_round`."""
+    """Override any of the methods. A plain function of the state is an `after_round`."""
 
     def before_round(self, state: TrainingState) -> None:
         pass
 
     def after_round(self, state: TrainingState) -> None:
         pass
+
+    def after_training(self, state: TrainingState) -> None:
+        """Follows the last round, unless an error or Ctrl-C ended the fit."""
 
 
 @dataclass
@@ -55,13 +61,20 @@ class LogResults(Callback):
         check_value("period", self.period, _Period)
 
     def after_round(self, state: TrainingState) -> None:
-        if _is_due(state, self.period):
-            results = "".join(
-                f"  {name} {metric} {value:.6g}"
-                for name, own in state.results.items()
-                for metric, value in own.items()
-            )
-            print(f"round {state.round}{results}", file=sys.stderr)
+        if state.round % self.period == 0:
+            self._print(state)
+
+    def after_training(self, state: TrainingState) -> None:
+        if state.round % self.period:
+            self._print(state)
+
+    def _print(self, state: TrainingState) -> None:
+        results = "".join(
+            f"  {name} {metric} {value:.6g}"
+            for name, own in state.results.items()
+            for metric, value in own.items()
+        )
+        print(f"round {state.round}{results}", file=sys.stderr)
 
 
 @dataclass
@@ -70,13 +83,16 @@ class LearningRate(Callback):
 
     schedule: Callable[[int], float]
 
+    def __post_init__(self) -> None:
+        check_value("schedule", self.schedule, Callable[[int], float])
+
     def before_round(self, state: TrainingState) -> None:
         state.learning_rate = self.schedule(state.round)
 
 
 @dataclass
 class Checkpoint(Callback):
-    """Saves the booster every `period` rounds and in the last. A save is atomic."""
+    """Saves the booster every `period` rounds, and the final one. A save is atomic."""
 
     path: str | os.PathLike[str]
     period: int = 100
@@ -85,10 +101,18 @@ class Checkpoint(Callback):
         check_value("period", self.period, _Period)
         if not os.path.isdir(os.path.dirname(os.path.abspath(self.path))):
             raise FileNotFoundError(f"The folder of the checkpoint {self.path} does not exist.")
+        if os.path.isdir(self.path):
+            raise IsADirectoryError(f"The checkpoint {self.path} is a folder, not a file.")
+
+    def before_round(self, state: TrainingState) -> None:
+        state._require_one_model()  # now, and not after a whole period
 
     def after_round(self, state: TrainingState) -> None:
-        if _is_due(state, self.period):
+        if state.round % self.period == 0:
             state.booster().save(self.path)
+
+    def after_training(self, state: TrainingState) -> None:
+        state.booster().save(self.path)
 
 
 @dataclass
@@ -99,12 +123,8 @@ class _Function(Callback):
         self.function(state)
 
 
-def _is_due(state: TrainingState, period: int) -> bool:
-    return state.round % period == 0 or state.round == state.last_round or state.stopped
-
-
 def as_callbacks(given: Any) -> list[Callback]:
-    items = [] if given is None else given if isinstance(given, Sequence) else [given]
+    items = [] if given is None else given if isinstance(given, list | tuple) else [given]
     for item in items:
         if isinstance(item, type) or not (isinstance(item, Callback) or callable(item)):
             raise ValueError(f"callbacks must hold functions or Callback objects, got {item!r}.")

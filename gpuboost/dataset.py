@@ -35,6 +35,10 @@ class Unbinned:
     def cards(self) -> list[int | None]:
         return [self.data.card, *self.info.cards]
 
+    @property
+    def may_have_levels(self) -> bool:
+        return isinstance(self.data, Frame)
+
     def choose_backend(self, params: DataParams, others: Sequence["Source"] = ()) -> Backend:
         cards = [card for own in (self, *others) for card in own.cards]
         return backend_for_training(params.device, cards, params.n_jobs)
@@ -83,6 +87,10 @@ class Dataset(DataParams):
         )
         return Binned(binned.binning, Bins(bins.storage, *stored), tie_breaks)
 
+    @property
+    def may_have_levels(self) -> bool:
+        return bool(self.binned.binning.schema.levels)
+
     def choose_backend(self, params: DataParams, others: Sequence["Source"] = ()) -> Backend:
         """Also refuses parameters that ask for other bins. Those at their default ask for none."""
         for name in _FIXED:
@@ -108,6 +116,9 @@ class Dataset(DataParams):
     def __repr__(self) -> str:
         return f"<Dataset of {self.shape[0]:,} rows × {self.shape[1]:,} columns on {self.device_}>"
 
+
+# The defaults of arguments stay behind on the class, where they would pass for a dataset's values.
+del Dataset.sample_weight, Dataset.init_score, Dataset.qid  # type: ignore[attr-defined]
 
 Source = Dataset | Unbinned
 _FIXED = [own.name for own in fields(DataParams) if own.name not in ("device", "n_jobs")]

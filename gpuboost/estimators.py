@@ -74,7 +74,7 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         start = None if init_model is None else _as_booster(init_model)
         coded = self.categorical_features is not None or bool(start and start.schema.kinds)
         source = open_source(self, X, *row_info, has_categories=coded)
-        eval_sets = sets.open(self, has_categories=coded)
+        eval_sets = sets.open(self, has_categories=coded or source.may_have_levels)
         backend = source.choose_backend(self, eval_sets)
         try:
             self.booster_ = fit_booster(backend, self, source, eval_sets, callbacks, start)

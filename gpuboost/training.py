@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import EvalSets
 from gpuboost.boosting.folds import CVResult, cross_validate
@@ -50,7 +52,7 @@ def cv(
     """Trains a model for each fold, side by side. Early stopping watches their mean.
 
     `folds` is a scikit-learn splitter, pairs of row indices, or a number of shuffled folds. Those
-    are stratified for classes, and keep each of the `groups` or of a ranking's queries together.
+    keep each of the `groups` or of a ranking's queries together, or else are stratified by class.
     """
     estimator = _estimator_for(params, data)
     check_params(estimator)
@@ -69,6 +71,9 @@ def _estimator_for(params: Mapping[str, Any] | Estimator, data: Dataset) -> Esti
     objective = params.get("objective")
     if objective in ("log_loss", "exponential"):
         return GPUBoostClassifier(**params)
-    if objective == "lambdarank" or data.info.qid is not None:
+    if objective == "lambdarank" or (data.info.qid is not None and not isinstance(objective, str)):
         return GPUBoostRanker(**params)
+    is_text = isinstance(y := data.info.y, np.ndarray) and isinstance(y[0], str)
+    if objective is None and (is_text or "class_weight" in params):
+        raise ValueError("The default is a regression. For classes, set objective to 'log_loss'.")
     return GPUBoostRegressor(**params)

@@ -112,6 +112,8 @@ class Ensemble:
 
     def booster(self, round_count: int | None = None) -> Booster:
         """Cut to `round_count`, with the curves of all the rounds."""
+        if self.round_count == 0:
+            raise ValueError("There is no model before the first round has finished.")
         binning, start = self._setup.binning, self._setup.start
         forests = [start.forest] if start else []
         if self._rounds:
@@ -215,10 +217,12 @@ class Ensemble:
         return _Tracked(examples, walker, evaluator, self._sums_of(examples))
 
     def _evaluate(self, round_count: int) -> Results:
-        return {
-            name: own.evaluator.evaluate(self.scores_after(round_count, name), round_count)
-            for name, own in self._tracked.items()
-        }
+        # In a comprehension's closure, a failing metric's traceback would keep every array alive.
+        results = {}
+        for name, own in self._tracked.items():
+            scores = self.scores_after(round_count, name)
+            results[name] = own.evaluator.evaluate(scores, round_count)
+        return results
 
     def _curves_that_still_hold(self) -> Curves:
         """Those of the continued model that end in just what these rows give, so are theirs."""

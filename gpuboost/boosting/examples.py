@@ -18,7 +18,7 @@ class Examples:
     tie_breaks: Array | None = None
     """For a ranking: a hash of each row's features."""
     earlier_sums: Array | None = None
-    """(outputs, rows): `Booster.sum_trees` of the model that training continues from."""
+    """(outputs, rows): the sums of the trees of the model that training continues from."""
 
     def take(self, backend: Backend, places: Array) -> "Examples":
         parts = (self.tie_breaks, self.earlier_sums)
@@ -32,7 +32,8 @@ class Examples:
 def hold_out(
     backend: Backend, examples: Examples, fraction: float, seed: int
 ) -> tuple[Examples, Examples]:
-    """Splits off that share of each class, or of the queries. Each class keeps a training row."""
+    """Splits off that share of the rows, of each class, or of the queries: at least one, so that a
+    metric sees rare classes too, but never the last."""
     xp, targets = backend.xp, examples.targets
     count = len(targets.values) if targets.queries is None else int(targets.queries.max()) + 1
     draws = hash_counter(stream_key(seed, Purpose.HOLD_OUT), xp.arange(count, dtype=np.uint64))
@@ -42,11 +43,15 @@ def hold_out(
     firsts = xp.searchsorted(strata, strata)
     sizes = xp.searchsorted(strata, strata, "right") - firsts
     is_held = xp.empty(count, bool)
-    is_held[order] = xp.arange(count) - firsts < xp.minimum(xp.rint(sizes * fraction), sizes - 1)
+    wanted = xp.maximum(xp.rint(sizes * fraction), 1)
+    is_held[order] = xp.arange(count) - firsts < xp.minimum(wanted, sizes - 1)
     if targets.queries is not None:
         is_held = is_held[targets.queries]
     held = xp.flatnonzero(is_held)
     if len(held) == 0:
-        things = "rows" if targets.queries is None else "queries"
-        raise ValueError(f"A validation_fraction of {fraction} holds out none of {count} {things}.")
+        unit = "row" if targets.queries is None else "query"
+        raise ValueError(
+            f"Nothing can be held out for validation: there is only one {unit}"
+            f"{' of each class' if targets.class_count else ''}. Pass an eval_set instead."
+        )
     return examples.take(backend, xp.flatnonzero(~is_held)), examples.take(backend, held)

@@ -1,8 +1,9 @@
 """Trains one model."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, TypeVar
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
@@ -10,6 +11,7 @@ from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import hold_out
 from gpuboost.boosting.loop import run_rounds
 from gpuboost.boosting.preparation import prepare, reported
+from gpuboost.callbacks import as_callbacks
 from gpuboost.dataset import Dataset, Source, Unbinned
 from gpuboost.errors import prefixed_errors
 from gpuboost.params import Params
@@ -17,6 +19,7 @@ from gpuboost.randomness import seed_from
 from gpuboost.tracing import phase
 
 _DEFAULT_FRACTION = 0.1
+_Outcome = TypeVar("_Outcome")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,7 +33,8 @@ class EvalSets:
 
     def open(self, params: Params, *, has_categories: bool) -> list[Source]:
         sets = [] if self.eval_set is None else self.eval_set
-        if isinstance(sets, tuple) and len(sets) == 2 and not isinstance(sets[0], tuple | Dataset):
+        is_pair = isinstance(sets, tuple) and len(sets) == 2
+        if isinstance(sets, Dataset) or (is_pair and not isinstance(sets[0], tuple | Dataset)):
             sets = [sets]
         if not isinstance(sets, list | tuple) or not all(map(_is_a_set, sets)):
             raise ValueError("eval_set must be a list of (X, y) pairs.")
@@ -78,9 +82,19 @@ def fit_booster(
     callbacks: Any,
     start: Booster | None,
 ) -> Booster:
-    with backend.session(), phase("fit"):
-        # A frame of its own, so that its arrays are gone when the session releases the memory.
-        return _fit(backend, params, source, eval_sets, callbacks, start)
+    work = partial(_fit, backend, params, source, eval_sets, callbacks, start)
+    return in_session(backend, "fit", work)
+
+
+def in_session(backend: Backend, name: str, work: Callable[[], _Outcome]) -> _Outcome:
+    """`work` has a frame of its own, so its arrays are gone when the session frees the memory."""
+    with backend.session(), phase(name):
+        try:
+            return work()
+        except KeyboardInterrupt as interrupt:
+            # It can strike inside a closure, whose arrays even a cleared frame keeps alive.
+            interrupt.__context__ = None
+            raise interrupt.with_traceback(None) from None
 
 
 def _fit(
@@ -91,6 +105,7 @@ def _fit(
     callbacks: Any,
     start: Booster | None,
 ) -> Booster:
+    listeners = as_callbacks(callbacks)
     fraction, seed = params.validation_fraction, seed_from(params.random_state)
     if fraction is None and params.early_stopping_rounds is not None and not eval_sets:
         fraction = _DEFAULT_FRACTION
@@ -100,5 +115,4 @@ def _fit(
     if fraction is not None:
         train, validation["validation"] = hold_out(backend, train, float(fraction), seed)
     with reported("boosting", backend, params):
-        ensemble = Ensemble(setup, train, validation)
-        return ensemble.booster(run_rounds(params, [ensemble], callbacks))
+        return run_rounds(params, [Ensemble(setup, train, validation)], listeners)[0]

@@ -1,16 +1,17 @@
 """The boosting loop. It runs one model, or the folds of a cross-validation side by side."""
 
 import math
+import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from functools import partial
 
 import numpy as np
 
 from gpuboost.booster import Booster
 from gpuboost.boosting.ensemble import Ensemble, Results
-from gpuboost.callbacks import Callback, TrainingState, as_callbacks
+from gpuboost.callbacks import Callback, LogResults, TrainingState
 from gpuboost.objectives.metrics import Result
 from gpuboost.params import Params, check_one
 
@@ -25,18 +26,26 @@ class Interrupted(KeyboardInterrupt):
         self.boosters = list(boosters)
 
 
-def run_rounds(params: Params, ensembles: Sequence[Ensemble], callbacks: Any) -> int:
-    """Returns the number of rounds to keep."""
-    listeners, first = as_callbacks(callbacks), ensembles[0].round_count
+def run_rounds(
+    params: Params, ensembles: Sequence[Ensemble], listeners: Sequence[Callback]
+) -> list[Booster]:
+    """Each ensemble's model, which ends at the best round under early stopping."""
+    first = ensembles[0].round_count
     state = TrainingState(
         round=first,
         last_round=first + int(params.n_estimators),
         learning_rate=float(params.learning_rate),
         _boosters=[ensemble.booster for ensemble in ensembles],
     )
+    # Logged lines show the progress themselves, and would run into the bar.
+    is_quiet = params.verbose < 0 or any(isinstance(own, LogResults) for own in listeners)
     try:
-        with _progress_bar(params, first, state.last_round) as report:
-            return _boost(params, ensembles, listeners, state, report)
+        with _progress_bar(first, state.last_round, is_quiet=is_quiet) as report:
+            kept = _boost(params, ensembles, listeners, state, report)
+        state._boosters = [partial(ensemble.booster, kept) for ensemble in ensembles]
+        for listener in listeners:
+            listener.after_training(state)
+        return [ensemble.booster(kept) for ensemble in ensembles]
     except KeyboardInterrupt:
         finished = min(ensemble.round_count for ensemble in ensembles)
         raise Interrupted([own.booster(finished) for own in ensembles if finished]) from None
@@ -51,6 +60,7 @@ def _boost(
     state: TrainingState,
     report: Callable[[Results], None],
 ) -> int:
+    """Returns the number of rounds to keep."""
     stopping, finished = _EarlyStopping(params, ensembles), state.round
     while finished < state.last_round and not state.stopped:
         state.round = finished + 1
@@ -113,11 +123,22 @@ class _EarlyStopping:
         return round_number - self.best_round >= self._patience
 
 
+def _is_watched() -> bool:
+    """Not in a log, nor in the workers of a parallel search, which share one terminal."""
+    if multiprocessing.current_process().name != "MainProcess":
+        return False
+    if any("ipykernel" in kind.__module__ for kind in type(sys.stderr).__mro__):
+        return True
+    try:
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # None, a logger's stand-in, or a closed file
+        return False
+
+
 @contextmanager
-def _progress_bar(params: Params, first: int, last: int) -> Iterator[Callable[[Results], None]]:
+def _progress_bar(first: int, last: int, *, is_quiet: bool) -> Iterator[Callable[[Results], None]]:
     """Only where someone watches, and only once a fit has taken a while."""
-    is_watched = "ipykernel" in type(sys.stderr).__module__ or (sys.stderr and sys.stderr.isatty())
-    if params.verbose < 0 or not is_watched:
+    if is_quiet or not _is_watched():
         yield lambda results: None
         return
     from tqdm import tqdm
