@@ -111,14 +111,14 @@ def timed_rows(
 ) -> Iterator[Sequence[str]]:
     """A whole fit from host arrays. The first option is the one that the others are held to."""
     yield "Option", "Seconds", "Times the plain fit", "Leaves"
-    plain = None
-    for name, option in options.items():
-        # So that compiling and loading its kernels is not in its time.
+    for option in options.values():  # so that compiling and loading its kernels is not in its time
         _Fit(option, table.take(slice(20_000)), settings | {"n_estimators": 2}).run()
-        fit = _Fit(option, table, settings)
-        seconds = statistics.median(fit.run() for _ in range(repeats))
-        plain = plain or seconds
-        yield name, f"{seconds:.3f}", f"{seconds / plain:.2f}", f"{fit.leaves_per_tree:.1f}"
+    fits = [_Fit(option, table, settings) for option in options.values()]
+    # In turn, so that a busy spell of the machine does not fall on one option alone.
+    times = [[fit.run() for fit in fits] for _ in range(repeats)]
+    medians = [statistics.median(own) for own in zip(*times, strict=True)]
+    for name, fit, seconds in zip(options, fits, medians, strict=True):
+        yield name, f"{seconds:.3f}", f"{seconds / medians[0]:.2f}", f"{fit.leaves_per_tree:.1f}"
 
 
 class _CountRounds(Callback):

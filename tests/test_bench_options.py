@@ -22,8 +22,8 @@ def printed(capsys, *arguments):
     }
 
 
-def test_a_time_is_the_median_of_the_fits_after_the_warm_up(capsys, monkeypatch):
-    durations = [100, 1, 2, 9, 100, 7, 5, 4]
+def test_a_time_is_the_median_of_fits_in_turn_after_the_warm_up(capsys, monkeypatch):
+    durations = [100, 100, 1, 7, 2, 5, 9, 4]
     ticks = itertools.chain.from_iterable((0, seconds) for seconds in durations)
     monkeypatch.setattr(options, "time", SimpleNamespace(perf_counter=ticks.__next__))
     assert printed(capsys, "huber", "--repeats", "3") == {
@@ -47,8 +47,13 @@ def test_the_counts_leave_out_what_comes_before_the_first_round(capsys):
     plain, limited = rows["plain"], rows["colsample_bynode"]
     assert 1 <= plain["Synchronisations"] <= 2 and plain["CuPy operations"] == 0
     assert rows["huber"]["CuPy operations"] > 0
-    assert rows["huber"]["Bytes to the host"] > plain["Bytes to the host"] > 0
-    assert limited["Kernel launches"] == plain["Kernel launches"] + limited["Growth steps"]
+    assert all(0 < own["Bytes to the host"] < 600 * 4 for own in rows.values())
+    # A step is five kernels, or six with the limit, and each wait for the tree follows one more.
+    others = [
+        own["Kernel launches"] - kernels * own["Growth steps"] - own["Synchronisations"]
+        for own, kernels in ((plain, 5), (limited, 6))
+    ]
+    assert others == [6, 6]  # gradients, three to quantise them, the tree's start and its scores
 
 
 @pytest.mark.parametrize(
