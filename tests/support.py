@@ -25,7 +25,9 @@ from gpuboost.backends.cuda import (
     transfer,
 )
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Tuning
+from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
@@ -53,7 +55,7 @@ ROW_LIMITS = {
 FEATURE_LIMITS = {4, 8, 16, layout.WARP_SIZE, 2 * layout.WARP_SIZE}
 LEAF_LIMITS = {layout.WARP_SIZE, layout.ROW_THREADS, layout.PLAN_THREADS, 2 * layout.PLAN_THREADS}
 
-portable_exp = arithmetic.portable_exp
+portable_exp, portable_log = arithmetic.portable_exp, arithmetic.portable_log
 
 
 # Models
@@ -232,6 +234,21 @@ def recorded_limb_counts():
 
     with patch.object(quantise, "choose_width", recording):
         yield seen
+
+
+@contextmanager
+def recorded_samples():
+    """Yields a list that collects each round's factor for each row, 0 outside its sample."""
+    samples, prepare_round = [], Ensemble._prepare_round
+
+    def recording(ensemble):
+        prepare_round(ensemble)
+        rows, factors = ensemble._workspace.sampled_rows()
+        samples.append(np.zeros(ensemble._problem.row_count))
+        samples[-1][to_host(rows)] = 1 if factors is None else to_host(factors)
+
+    with patch.object(Ensemble, "_prepare_round", recording):
+        yield samples
 
 
 # Choices that change a model

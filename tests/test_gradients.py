@@ -8,7 +8,7 @@ from scipy.special import expit, softmax
 
 from tests.cases import LOSSES, assert_same_bits, estimator, raw_scores, table
 from tests.references import finite_differences, rows_by_node, staged_scores
-from tests.support import initial_scores_of, portable_exp, trees_of
+from tests.support import initial_scores_of, portable_exp, portable_log, trees_of
 
 
 def weights_for(y, weighted):
@@ -90,3 +90,11 @@ def test_portable_exp_is_one_at_zero_and_never_zero_or_infinite():
     assert one == 1
     assert 0 < least < 1e-300
     assert 1e300 < most < np.inf
+
+
+def test_portable_log_is_within_a_few_last_places():
+    rng = np.random.default_rng(0)
+    near = np.outer([1, 2**0.5, 2**-0.5], 1 + np.outer([-1, 1], np.logspace(-16, -1, 300)))
+    x = np.concatenate([10 ** rng.uniform(-307, 308, 20_000), rng.uniform(0.5, 2, 20_000), *near])
+    expected = np.array([math.log(value) for value in x])
+    assert (np.abs(portable_log(x) - expected) <= 3 * np.spacing(np.abs(expected))).all()

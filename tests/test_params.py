@@ -1,6 +1,6 @@
 """Each parameter does what it says, and refuses values out of its range.
 
-test_splits.py has the rules of a split, and test_goss.py has the sampling.
+The rules of a split, constraints, sampling, losses and stopping have files of their own.
 """
 
 import re
@@ -9,29 +9,46 @@ import threading
 import numpy as np
 import pytest
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from tests.cases import GOSS, LOSSES, assert_same_bits, estimator, fingerprint, table
 from tests.references import depth_of
 from tests.support import BIN_SAMPLE_ROWS, is_leaf, trees_of
 
+STOPPING = {"n_estimators": 30, "learning_rate": 0.9, "early_stopping_rounds": 2}
+# Another value, and the mix in which it applies.
 OTHER_VALUES = {
-    "n_estimators": 4,
-    "learning_rate": 0.7,
-    "num_leaves": 9,
-    "max_depth": 2,
-    "min_child_samples": 60,
-    "min_child_weight": 60.0,
-    "min_split_gain": 40.0,
-    "reg_alpha": 1.0,
-    "reg_lambda": 1.0,
-    "max_delta_step": 0.3,
-    "data_sample_strategy": "bagging",
-    "top_rate": 0.3,
-    "other_rate": 0.2,
-    "max_bin": 16,
-    "random_state": 1,
+    "n_estimators": (4, {}),
+    "learning_rate": (0.7, {}),
+    "boosting_type": ("rf", {"subsample": 0.5}),
+    "grow_policy": ("depthwise", {"num_leaves": 12}),
+    "num_leaves": (9, {}),
+    "max_depth": (2, {}),
+    "min_child_samples": (60, {}),
+    "min_child_weight": (60.0, {}),
+    "min_split_gain": (40.0, {}),
+    "reg_alpha": (1.0, {}),
+    "reg_lambda": (1.0, {}),
+    "max_delta_step": (0.3, {}),
+    "monotone_constraints": ({0: -1}, {}),
+    "interaction_constraints": ([[0, 1]], {}),
+    "data_sample_strategy": ("bagging", GOSS),
+    "subsample": (0.9, {}),
+    "top_rate": (0.3, GOSS),
+    "other_rate": (0.2, GOSS),
+    "colsample_bytree": (0.5, {}),
+    "colsample_bynode": (0.5, {}),
+    "early_stopping_rounds": (None, STOPPING | {"validation_fraction": 0.1}),
+    "validation_fraction": (0.3, STOPPING),
+    "tol": (5.0, STOPPING),
+    "eval_metric": (lambda y, predictions: predictions.std(), STOPPING),
+    "max_bin": (16, {}),
+    "random_state": (1, GOSS),
+    "objective": ("huber", {}),
+    "alpha": (0.5, {"objective": "huber"}),
+    "tweedie_variance_power": (1.2, {"objective": "tweedie"}),
+    "class_weight": ({0: 2}, {}),
 }
-WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "objective", "enable_bundle"}
+WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "enable_bundle", "importance_type"}
 TESTED_ELSEWHERE = {"categorical_features"}
 BAD_VALUES = {
     "n_estimators": [0, np.timedelta64(3), -1, 2.5, True, "10", None],
@@ -54,7 +71,22 @@ BAD_VALUES = {
     "n_jobs": [0, 1.5],
     "random_state": [-1, 2**64, 0.5],
     "verbose": ["yes"],
-    "objective": ["unheard_of"],
+    "objective": ["unheard_of", "log_loss", None],
+    "boosting_type": ["dart", None],
+    "grow_policy": ["lossguide", 1],
+    "monotone_constraints": ["10000", 1],
+    "interaction_constraints": ["[[0, 1]]", 1, {0: [1]}],
+    "subsample": [0, 1.1, np.nan],
+    "colsample_bytree": [0, 1.1, "sqrt"],
+    "colsample_bynode": [0, 2, None],
+    "early_stopping_rounds": [0, 1.5, True],
+    "validation_fraction": [0, 1, 100],
+    "tol": [-1, np.nan],
+    "eval_metric": [3, {"rmse": 1}],
+    "importance_type": ["weight", None],
+    "alpha": [0, -1, np.inf],
+    "tweedie_variance_power": [0.9, 2.1],
+    "class_weight": ["auto", [1, 2], 2],
 }
 
 
@@ -62,16 +94,25 @@ def fitted(loss="squared_error", **params):
     return estimator(loss, **params).fit(*table(loss))
 
 
-@pytest.mark.parametrize("kind", [GPUBoostRegressor, GPUBoostClassifier])
-def test_the_tables_above_name_every_parameter(kind):
-    names = set(kind().get_params())
+def fitted_with(name, params):
+    """A model of a kind that has the parameter, on targets that suit every loss."""
+    loss = "logistic" if name == "class_weight" else "squared_error"
+    X, y = table(loss)
+    return estimator(loss, **params).fit(X, y - y.min())
+
+
+def test_the_tables_above_name_every_parameter():
+    kinds = GPUBoostRegressor, GPUBoostClassifier, GPUBoostRanker
+    names = {name for kind in kinds for name in kind().get_params()}
     assert names == set(OTHER_VALUES) | WITHOUT_EFFECT_ON_THE_MODEL | TESTED_ELSEWHERE
     assert names == set(BAD_VALUES)
 
 
 @pytest.mark.parametrize("name", OTHER_VALUES)
 def test_each_parameter_changes_the_model(name):
-    assert fingerprint(fitted(**GOSS | {name: OTHER_VALUES[name]})) != fingerprint(fitted(**GOSS))
+    value, mix = OTHER_VALUES[name]
+    changed = fitted_with(name, mix | {name: value})
+    assert fingerprint(changed) != fingerprint(fitted_with(name, mix))
 
 
 @pytest.mark.parametrize(
@@ -79,14 +120,44 @@ def test_each_parameter_changes_the_model(name):
 )
 def test_a_bad_value_is_refused_by_name(name, value):
     with pytest.raises(ValueError, match=f"^{name} must"):
-        fitted(**{name: value})
+        fitted_with(name, {name: value})
 
 
-def test_goss_rates_must_fit_together_and_need_goss():
-    with pytest.raises(ValueError, match=r"top_rate \+ other_rate must be at most 1"):
-        fitted(**GOSS, top_rate=0.6, other_rate=0.5)
-    with pytest.raises(ValueError, match="only with data_sample_strategy='goss'"):
-        fitted(top_rate=0.3)
+FOREST = {"boosting_type": "rf", "colsample_bynode": 0.5}
+
+
+@pytest.mark.parametrize(
+    ("mix", "message"),
+    [
+        ({"top_rate": 0.3}, "top_rate .* only with data_sample_strategy='goss'"),
+        ({"other_rate": 0.3}, "other_rate .* only with data_sample_strategy='goss'"),
+        (GOSS | {"subsample": 0.5}, "subsample .* only with data_sample_strategy='bagging'"),
+        (GOSS | {"top_rate": 0.6, "other_rate": 0.5}, r"top_rate \+ other_rate must be at most 1"),
+        (FOREST | {"learning_rate": 0.5}, "learning_rate .* only with boosting_type='gbdt'"),
+        (FOREST | {"data_sample_strategy": "goss"}, "data_sample_strategy .* only with"),
+        ({"boosting_type": "rf"}, "every tree would be the same"),
+        ({"tol": 0.1}, "tol .* only with early_stopping_rounds"),
+        ({"eval_metric": "mae"}, "eval_metric needs rows"),
+        ({"alpha": 0.5, "objective": "absolute_error"}, "alpha .* only with the huber"),
+        ({"alpha": 1, "objective": "quantile"}, "alpha must be below 1"),
+        ({"alpha": 2, "objective": "huber", "eval_metric": "quantile"}, "alpha must be below 1"),
+        ({"tweedie_variance_power": 1.2, "objective": "poisson"}, "only with the tweedie loss"),
+    ],
+)
+def test_an_option_that_cannot_apply_is_refused(mix, message):
+    with pytest.raises(ValueError, match=message):
+        fitted(**mix)
+
+
+@pytest.mark.parametrize(
+    ("kind", "field"), [("gain", "gain"), ("cover", "weight"), ("split", None)]
+)
+def test_importance_type_chooses_what_is_summed(kind, field):
+    model = fitted("logistic", importance_type=kind)
+    nodes = np.concatenate(trees_of(model))
+    splits = nodes[~is_leaf(nodes)]
+    sums = np.bincount(splits["feature"], field and splits[field], 5)
+    assert model.feature_importances_ == pytest.approx(sums / sums.sum())
 
 
 def test_numpy_scalars_are_numbers_too(device):

@@ -19,6 +19,11 @@ RULES = [
     {"max_depth": 3},
     {"max_delta_step": 1500.0},
     {"reg_lambda": 3.0, "reg_alpha": 900.0, "max_delta_step": 2500.0, "min_split_gain": 1e6},
+    {"grow_policy": "depthwise"},
+    {"monotone_constraints": (1, 0, 0, 0)},
+    {"monotone_constraints": (-1, 1, -1, 1)},
+    {"monotone_constraints": (1, 1, 0, 0), "reg_alpha": 4000.0, "reg_lambda": 9.0},
+    {"monotone_constraints": (0, 1, -1, 0), "max_delta_step": 1500.0, "grow_policy": "depthwise"},
 ]
 
 
@@ -92,6 +97,15 @@ def test_batches_give_the_tree_of_one_split_at_a_time(device, shape, batch_size,
         tree = assert_grows_the_reference(device, shape, False, BASE | {"num_leaves": 30})
     assert is_leaf(tree).sum() == 30
     assert depth_of(tree) > 5
+
+
+@pytest.mark.parametrize(("batch_size", "histogram_slots"), [(1, None), (3, 6), (32, None)])
+@pytest.mark.parametrize("shape", ["smooth", "xor"])
+def test_depthwise_growth_finishes_a_level_first(device, shape, batch_size, histogram_slots):
+    rules = BASE | {"num_leaves": 23, "grow_policy": "depthwise"}
+    with tuned(batch_size=batch_size, histogram_slots=histogram_slots):
+        tree = assert_grows_the_reference(device, shape, False, rules)
+    assert is_leaf(tree).sum() == 23
 
 
 def stump(device, values, y):
