@@ -217,12 +217,10 @@ class Ensemble:
         return _Tracked(examples, walker, evaluator, self._sums_of(examples))
 
     def _evaluate(self, round_count: int) -> Results:
-        # In a comprehension's closure, a failing metric's traceback would keep every array alive.
-        results = {}
-        for name, own in self._tracked.items():
-            scores = self.scores_after(round_count, name)
-            results[name] = own.evaluator.evaluate(scores, round_count)
-        return results
+        return {
+            name: own.evaluator.evaluate(self.scores_after(round_count, name), round_count)
+            for name, own in self._tracked.items()
+        }
 
     def _curves_that_still_hold(self) -> Curves:
         """Those of the continued model that end in just what these rows give, so are theirs."""
