@@ -5,6 +5,8 @@ from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 
 import gpuboost
@@ -45,6 +47,20 @@ def tiny_batches(monkeypatch):
     monkeypatch.setattr(parquet, "BATCH_CELLS", 40)
 
 
+def frame(rows=200, seed=0):
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "id": np.arange(rows),
+            "x": random.normal(size=rows),
+            "shop": random.integers(0, 12, rows) * 7,
+            "town": random.choice(["a", "b", "c"], rows),
+            "w": random.integers(0, 4, rows),
+        }
+    )
+    return table.assign(y=table.x + (table.shop % 3 == 0) + (table.town == "b"))
+
+
 def run(*argv):
     out, err = io.TextIOWrapper(io.BytesIO(), "utf-8"), io.StringIO()
     with redirect_stdout(out), redirect_stderr(err):
@@ -60,7 +76,12 @@ def write(contents, name="table.csv"):
 
 def train(table, *flags):
     """Later flags override the quick ones."""
-    return run("train", table, "--target=y", "--model=model", "--holdout=0", *QUICK_FLAGS, *flags)
+    return train_by_default(table, "--holdout=0", *flags)
+
+
+def train_by_default(table, *flags):
+    """With the held-out rows that the command chooses."""
+    return run("train", table, "--target=y", "--model=model", *QUICK_FLAGS, *flags)
 
 
 def predict(table, *flags):

@@ -190,7 +190,7 @@ def test_a_booster_from_an_array_takes_columns_in_order():
     model.booster_.save("model")
     table = write("p,id,q\n0,i,5\n1,j,5\n")
     result = predict(table, "--keep=id")
-    assert [row[1] for row in rows_of(result)] == ["prediction", "0", "1"]
+    assert [row[1] for row in rows_of(result)] == ["prediction", "a", "b"]
     assert scores_of(result) == model.predict_proba(X[:2])[:, 1].tolist()
     predict(table).refused("2 columns", "has 3")
     predict(write("0,5\n1,5\n")).refused("needs a header")

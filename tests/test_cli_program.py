@@ -39,7 +39,12 @@ def test_doctor_fails_on_a_gpu_that_cannot_be_used():
 @pytest.mark.parametrize(
     ("file", "old", "new", "phrase"),
     [
-        ("newton.cuh", "0.0 - step", "-0.999 * step", "another model"),
+        (
+            "newton.cuh",
+            "size = pull / curvature",
+            "size = 0.999 * pull / curvature",
+            "another model",
+        ),
         ("predict.cu", "score += ", "score -= ", "other values"),
     ],
 )
@@ -113,8 +118,8 @@ def test_the_command_line_example_beats_a_constant(tmp_path):
     Path("gpuboost").chmod(0o755)
     environment = ENVIRONMENT | {"PATH": f"{tmp_path}{os.pathsep}{os.environ['PATH']}"}
     out = subprocess.check_output(ROOT / "examples/flights.sh", env=environment, text=True)
-    words = next(line for line in out.splitlines() if "log loss" in line).rstrip(")").split()
-    assert float(words[2]) < 0.95 * float(words[-1])
+    words = next(line for line in out.splitlines() if "log_loss" in line).rstrip(")").split()
+    assert float(words[1]) < 0.95 * float(words[-1])
     assert "month,day,flight,prediction,probability_no,probability_yes\n1,1,UA1701," in out
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pyarrow as pa
 import pytest
 
-from gpuboost.cli.arguments import build_parser
+from gpuboost.cli.arguments import parse
 from gpuboost.cli.reading import delimited
 from gpuboost.cli.reading.training_table import read_training_table
 from tests.cli_support import in_own_folder, predict, tiny_batches, train, write  # noqa: F401
@@ -19,8 +19,8 @@ def column_of(cells, separator=";"):
 
 
 def read(table, *flags):
-    arguments = build_parser().parse_args(["train", table, "--target=y", "--model=m", *flags])
-    return read_training_table(arguments, None).features
+    arguments = parse(["train", table, "--target=y", "--model=m", *flags])
+    return read_training_table(arguments, None)[0].features
 
 
 UTC = dt.UTC
@@ -30,9 +30,13 @@ READINGS = [
     (["1.234", "1.234.567"], [1234, 1234567]),
     (["0,123", "1,234"], [0.123, 1.234]),
     (["12,34,567.5", "1\u202f000", "\u22125", "+.5"], [1234567.5, 1000, -5, 0.5]),
-    (["-$5", "$-5", "($5.00)", "R$ 5", "5 kr"], [-5, -5, -5, 5, 5]),
+    *(
+        ([cell], [value])
+        for cell, value in {"-$5": -5, "$-5": -5, "($5.00)": -5, "R$ 5": 5, "5 kr": 5}.items()
+    ),
     (["1,5E+03", "-Infinity", "?", "None"], [1500, -float("inf"), None, None]),
-    (["12.3%", "1e-50"], [0.123, 1e-50]),
+    (["12.3%", "5 %"], [0.123, 0.05]),
+    (["0.5", "1e-50"], [0.5, 1e-50]),
     (["9007199254740993", "1"], [9007199254740993, 1]),
     (["TRUE", "false", ""], [True, False, None]),
     (["007", "120"], ["007", "120"]),

@@ -5,31 +5,13 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated
 
-import numpy as np
-import pandas as pd
 import pytest
-from sklearn.metrics import log_loss, root_mean_squared_error
 
-from gpuboost import GPUBoostClassifier, GPUBoostRegressor
+from gpuboost import GPUBoostRegressor
 from gpuboost.cli import tasks
-from gpuboost.cli.holdout import choose_held_rows
 from gpuboost.cli.main import main
 from gpuboost.hints import Range
-from tests.cli_support import QUICK, in_own_folder, run, saved, train, write  # noqa: F401
-
-
-def frame(rows=200):
-    random = np.random.default_rng(0)
-    table = pd.DataFrame(
-        {
-            "id": np.arange(rows),
-            "x": random.normal(size=rows),
-            "shop": random.integers(0, 12, rows) * 7,
-            "town": random.choice(["a", "b", "c"], rows),
-            "w": random.integers(0, 4, rows),
-        }
-    )
-    return table.assign(y=table.x + (table.shop % 3 == 0) + (table.town == "b"))
+from tests.cli_support import QUICK, frame, in_own_folder, run, saved, train, write  # noqa: F401
 
 
 def with_target(cells):
@@ -51,40 +33,9 @@ def test_the_saved_model_is_that_of_python_on_all_rows(name):
     assert "trained on all 200 rows" in out
 
 
-@pytest.mark.parametrize("classify", [False, True])
-def test_the_held_out_losses_are_those_of_scikit_learn(classify):
-    table = frame()
-    if classify:
-        table["y"] = np.array(["low", "mid", "high"])[np.digitize(table.y, [0, 1])]
-    table.to_csv("t.csv", index=False)
-    out = train("t.csv", "--weight=w", "--holdout=0.25", "--random-state=5").succeeded().out
-    found = re.search(r"(?:log loss|RMSE) +(\S+) \(a constant: (\S+)\)", out).groups()
-
-    model = (GPUBoostClassifier if classify else GPUBoostRegressor)(**QUICK, random_state=5)
-    is_held = choose_held_rows(model, table.y.to_numpy(), table.w.to_numpy(), 0.25)
-    seen, held = table[~is_held], table[is_held]
-    model.fit(seen.drop(columns=["w", "y"]), seen.y, sample_weight=seen.w)
-    if classify:
-        loss, scores = log_loss, model.predict_proba(held)
-        constant = seen.groupby("y").w.sum() / seen.w.sum()
-    else:
-        loss, scores = root_mean_squared_error, model.predict(held)
-        constant = np.average(seen.y, weights=seen.w)
-    guesses = scores, np.broadcast_to(constant, scores.shape)
-    expected = [loss(held.y, guess, sample_weight=held.w) for guess in guesses]
-    assert list(map(float, found)) == pytest.approx(expected, rel=1e-5)
-
-
-def test_each_class_gives_its_share_but_never_its_last_row():
-    y = np.repeat([0, 1, 2, 3], [100, 10, 2, 1])
-    for share, counts in [(0.2, [20, 2, 0, 0]), (0.9, [90, 9, 1, 0])]:
-        is_held = choose_held_rows(GPUBoostClassifier(), y, np.ones(len(y)), share)
-        assert np.bincount(y[is_held], minlength=4).tolist() == counts
-
-
 def test_tiny_tables_and_one_row_classes_train():
     assert "too few rows" in train(with_target("ab"), "--holdout=0.2").succeeded().out
-    assert "log loss" in train(with_target("aaaaabbbbbc"), "--holdout=0.2").succeeded().out
+    assert "log_loss" in train(with_target("aaaaabbbbbc"), "--holdout=0.2").succeeded().out
     assert saved().classes_.tolist() == ["a", "b", "c"]
 
 
@@ -133,6 +84,13 @@ def test_rows_without_a_target_are_dropped_only_on_request():
         ("x,w,y\n1,1,0\n2,,1\n", ["--weight=w"], ["line 3", "'w'"]),
         ("x,w,y\n1,0,0\n2,0,1\n", ["--weight=w", "--holdout=0.5"], ["zero"]),
         ("x,y\n1,0\n2,1\n", ["--weight=y"], ["same column"]),
+        ("x,q,y\n1,a,0\n2,,1\n", ["--query=q"], ["line 3", "query is missing"]),
+        ("x,b,y\n1,0,0\n2,,1\n", ["--offset=b"], ["line 3", "offset"]),
+        ("x,y\n1,0\n2,1\n", ["--class-weight=2=5"], ["'2'", "not among"]),
+        ("x,y\n1,0\n2,1\n", ["--eval-metric=auc"], ["no rows to measure"]),
+        ("x,y\n1,0\n2,1\n", ["--eval-metric=mae", "--holdout=0.5"], ["'mae'"]),
+        ("x,y\n$1,0\n2,1\n3 €,1\n", [], ["line 4", "another unit", "line 2"]),
+        ("x,y\n12,0\n12%,1\n", [], ["line 3", "another unit", "line 2"]),
         ("x,y\n1,0\n2,1\n", ["--ignore=x,z"], ["no column 'z'"]),
     ],
 )
@@ -155,6 +113,21 @@ def test_bad_targets_and_weights_leave_the_old_model(text, flags, phrases):
         ("--data-sample-strategy x", "'bagging' or 'goss'"),
         ("--n-jobs 0", "n_jobs"),
         ("--task regression --objective log_loss", "objective"),
+        ("--objective lambdarank", "--query"),
+        ("--objective poisson --query q", "disagree"),
+        ("--objective reg:squarederror", "'squared_error'"),
+        ("--task regression --class-weight balanced", "does not apply"),
+        ("--monotone-constraints x", "NAME=VALUE"),
+        (
+            "--eta 0.3 --num-boost-round=5",
+            "use --learning-rate. For --num-boost-round, use --n-est",
+        ),
+        ("--base-margin b", "use --offset"),
+        ("--bagging-freq 1", "Leave it out"),
+        ("--holdout 0.1 --folds 3", "not allowed"),
+        ("--checkpoint-every 5", "only with --checkpoint"),
+        ("--checkpoint model", "same file"),
+        ("--checkpoint table.csv", "exists"),
         ("--holdout 1", "below 1"),
         ("--encoding klingon", "--encoding"),
         ("--separator ab", "--separator"),

@@ -1,14 +1,21 @@
 """The commands and their flags."""
 
 import argparse
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
 from gpuboost import __version__
+from gpuboost.cli.foreign_flags import advice_on_flags
 from gpuboost.cli.parameter_flags import add_parameter_flags
 from gpuboost.cli.tasks import ESTIMATORS
 
 _TABLE_HELP = "A CSV or TSV file, which may be compressed, or a Parquet file."
+_OFFSET_HELP = (
+    "A column to add to the raw score, such as the log of an exposure, or one for each of more "
+    "than two classes. The model does not keep it, so both train and predict need this flag."
+)
 _COLUMN_LIST: dict = {"nargs": "+", "action": "extend", "default": [], "metavar": "COLUMN"}
 
 
@@ -21,7 +28,18 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See {self.prog} --help.")
 
 
-def build_parser() -> argparse.ArgumentParser:
+def parse(argv: Sequence[str]) -> argparse.Namespace:
+    arguments, unknown = _build_parser().parse_known_args(argv)
+    if unknown:
+        advice = advice_on_flags(unknown) if arguments.command == "train" else ""
+        raise UsageError(
+            f"unrecognized arguments: {' '.join(unknown)}. {advice}"
+            f"See gpuboost {arguments.command} --help."
+        )
+    return arguments
+
+
+def _build_parser() -> argparse.ArgumentParser:
     parser = _Parser(
         prog="gpuboost", description="Gradient-boosted trees for table files.", allow_abbrev=False
     )
@@ -62,21 +80,58 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     add("--weight", metavar="COLUMN", help="A column of row weights.")
     add("--ignore", **_COLUMN_LIST, help="Columns that are no features, such as ids.")
     add("--numeric", **_COLUMN_LIST, help="Columns to read as numbers, even with leading zeros.")
-    add(
-        "--holdout",
-        type=_share,
-        default=0.2,
-        metavar="SHARE",
-        help="The share of rows that a first fit leaves out, to measure its loss. The saved model "
-        "is trained on all rows. 0 skips the first fit. Default: %(default)s.",
-    )
+    add("--query", metavar="COLUMN", help="For a ranking: the column of each row's query.")
+    add("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
     add(
         "--drop-missing-target",
         action="store_true",
         help="Leave out the rows that have no target, which are otherwise an error.",
     )
+    _add_measuring_flags(parser)
+    _add_control_flags(parser)
     _add_reading_flags(parser)
     add_parameter_flags(parser)
+
+
+def _add_measuring_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("held-out rows")
+    group.add_argument(
+        "--eval-set",
+        nargs="+",
+        action="extend",
+        default=[],
+        type=Path,
+        metavar="TABLE",
+        help="Tables to measure the model on in each round. Early stopping watches the last.",
+    )
+    add = group.add_mutually_exclusive_group().add_argument
+    add(
+        "--holdout",
+        type=_share,
+        metavar="SHARE",
+        help="The share of the rows that a second fit leaves out, to measure it on them. Default: "
+        "0.2, or 0 with --eval-set, --validation-fraction, early stopping or --init-model.",
+    )
+    add(
+        "--folds",
+        type=partial(_count, least=2),
+        metavar="N",
+        help="Cross-validation: N further fits, each measured on another Nth of the rows.",
+    )
+
+
+def _add_control_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group("long runs").add_argument
+    add("--log-every", type=_count, metavar="N", help="Print the metrics every N rounds.")
+    add("--checkpoint", type=Path, metavar="FILE", help="Where to save the rounds so far.")
+    add("--checkpoint-every", type=_count, metavar="N", help="Rounds between saves. Default: 100.")
+    add(
+        "--init-model",
+        type=Path,
+        metavar="FILE",
+        help="A model or a checkpoint to add --n-estimators rounds to. It sets the features and "
+        "their types, but no parameter.",
+    )
 
 
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
@@ -90,6 +145,7 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
         help="Of the output. Default: the one that its name ends in, or else csv.",
     )
     add("--keep", **_COLUMN_LIST, help="Columns to copy to the output, such as ids.")
+    add("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
     _add_reading_flags(parser)
     add_parameter_flags(parser, only=["device", "n_jobs"])
 
@@ -111,7 +167,7 @@ def _add_reading_flags(parser: argparse.ArgumentParser) -> None:
     )
     add(
         "--header-line",
-        type=_line_number,
+        type=_count,
         metavar="N",
         help="The line of the column names. Default: the first that names the columns needed.",
     )
@@ -158,8 +214,8 @@ def _share(text: str) -> float:
     return float(text)
 
 
-def _line_number(text: str) -> int:
-    _require(text.isdecimal() and int(text) > 0, "a line number, from 1", text)
+def _count(text: str, least: int = 1) -> int:
+    _require(text.isdecimal() and int(text) >= least, f"a whole number, from {least}", text)
     return int(text)
 
 

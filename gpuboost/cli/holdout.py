@@ -1,68 +1,98 @@
-"""Measures a model on rows that it has not seen, beside the best constant."""
+"""Chooses rows to hold out, and has the library measure a model and a constant on them."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
-from sklearn.base import clone
 
-from gpuboost.cli.tasks import Estimator
-from gpuboost.estimators import GPUBoostClassifier
+from gpuboost.booster import Curves
+from gpuboost.cli.fitting import fit, with_metrics
+from gpuboost.cli.reading.roles import Rows
+from gpuboost.estimators import Estimator
 from gpuboost.randomness import seed_from
 
+Metrics = dict[str, tuple[float, float]]
+"""By name, the value for the model and for the best constant, which may be NaN."""
 
-@dataclass(frozen=True)
-class Metric:
-    name: str
-    of_model: float
-    of_constant: float
+_OF_THE_METRICS = ("objective", "alpha", "tweedie_variance_power", "eval_metric")
 
 
-def choose_held_rows(
-    estimator: Estimator, y: np.ndarray, weights: np.ndarray, share: float
-) -> np.ndarray:
-    """A mask with that share of each class, though never all of it, nor a row of weight 0."""
-    rows = np.flatnonzero(weights)
+def held_share(estimator: Estimator, rows: Rows, share: float) -> np.ndarray:
+    """A mask with that share of each class, or of the queries, though never all of it."""
+    places, sizes, _ = _draw(estimator, rows)
+    return np.asarray(places < np.minimum(np.rint(share * sizes), sizes - 1))
+
+
+def held_folds(estimator: Estimator, rows: Rows, count: int) -> list[np.ndarray]:
+    """A mask for each fold. The only row of a class is in none."""
+    _, sizes, turns = _draw(estimator, rows)
+    masks = [(turns % count == fold) & (sizes > 1) for fold in range(count)]
+    if not all(mask.any() for mask in masks):
+        raise ValueError(f"The table is too small for --folds {count}.")
+    return masks
+
+
+def _draw(estimator: Estimator, rows: Rows) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Shuffles the rows or the queries within each class. Gives each row its place in its class,
+    the size of that, and its place among all. A row of weight 0 has a class of size 0."""
+    kept = np.arange(len(rows)) if rows.weights is None else np.flatnonzero(rows.weights)
+    units = np.arange(len(kept)) if rows.queries is None else _codes(pa.array(rows.queries[kept]))
+    strata = np.zeros(units.max(initial=-1) + 1, np.int64)
+    if estimator.takes_labels:
+        strata = _codes(rows.target.take(kept).combine_chunks())
     # The legacy generator is the one whose stream NumPy promises to keep.
-    seed = seed_from(estimator.random_state)
-    rows = np.random.RandomState(divmod(seed, 2**32)).permutation(rows)
-    is_held = np.zeros(len(y), bool)
-    groups = [rows]
-    if isinstance(estimator, GPUBoostClassifier):
-        codes = pa.array(y[rows]).dictionary_encode().indices.to_numpy()
-        groups = np.split(rows[np.argsort(codes, kind="stable")], np.bincount(codes).cumsum()[:-1])
-    for group in groups:
-        is_held[group[: min(round(share * len(group)), len(group) - 1)]] = True
-    return is_held
+    random = np.random.RandomState(divmod(seed_from(estimator.random_state), 2**32))
+    turns = np.lexsort((random.permutation(len(strata)), strata)).argsort()
+    sizes = np.bincount(strata)
+    places = turns - (sizes.cumsum() - sizes)[strata]
+    drawn = np.zeros((3, len(rows)), np.int64)
+    drawn[:, kept] = places[units], sizes[strata][units], turns[units]
+    return drawn[0], drawn[1], drawn[2]
 
 
-def measure(
-    estimator: Estimator, X: pa.Table, y: np.ndarray, weights: np.ndarray, is_held: np.ndarray
-) -> list[Metric]:
-    """Fits a copy of the estimator to the rows that are not held."""
+def _codes(values: pa.Array) -> np.ndarray:
+    return np.asarray(values.dictionary_encode().indices)
+
+
+def measure_on(
+    is_held: np.ndarray, estimator: Estimator, rows: Rows, sets: Sequence[Rows], callbacks: Any
+) -> Metrics:
+    """Repeats the fit without those rows. Early stopping watches the last set, so never them."""
     # Rows of weight 0 leave no trace in a model, and this spares a copy of the table.
-    seen_weights = np.where(is_held, 0, weights)
-    model = clone(estimator).fit(X, y, sample_weight=seen_weights)
-    held_X, held_y = X.filter(is_held), y[is_held]
+    seen = replace(
+        rows, weights=np.where(is_held, 0, 1.0 if rows.weights is None else rows.weights)
+    )
+    sets = [rows.filter(is_held), *(sets[-1:] if estimator.early_stopping_rounds else ())]
+    model = fit(with_metrics(estimator), seen, sets, callbacks=callbacks)
+    return metrics_of(model, seen, sets)["valid_0"]
 
-    def mean(losses: np.ndarray) -> float:
-        return float(np.average(losses, weights=weights[is_held]))
 
-    if not isinstance(model, GPUBoostClassifier):
-        guesses = model.predict(held_X), np.average(y, weights=seen_weights)
-        return [
-            Metric("RMSE", *(mean((guess - held_y) ** 2) ** 0.5 for guess in guesses)),
-            Metric("MAE", *(mean(abs(guess - held_y)) for guess in guesses)),
-        ]
+def metrics_of(model: Estimator, rows: Rows, sets: Sequence[Rows]) -> dict[str, Metrics]:
+    """By evaluation set, after the last round that the model kept."""
+    constant = _constant_curves(model, rows, sets)
+    return {
+        name: {
+            metric: (
+                curve[model.best_iteration_ - 1],
+                constant.get(name, {}).get(metric, [np.nan])[0],
+            )
+            for metric, curve in curves.items()
+        }
+        for name, curves in model.evals_result_.items()
+    }
 
-    codes = pc.index_in(pa.array(y), pa.array(model.classes_)).fill_null(0).to_numpy()
-    shares, truth = np.bincount(codes, seen_weights) / seen_weights.sum(), codes[is_held]
-    probabilities = model.predict_proba(held_X)
-    of_truth = probabilities[np.arange(len(truth)), truth], shares[truth]
-    choices = probabilities.argmax(axis=1), shares.argmax()
-    smallest = np.finfo(np.float64).eps
-    return [
-        Metric("log loss", *(mean(-np.log(np.maximum(own, smallest))) for own in of_truth)),
-        Metric("accuracy", *(mean(choice == truth) for choice in choices)),
-    ]
+
+def _constant_curves(model: Estimator, rows: Rows, sets: Sequence[Rows]) -> Curves:
+    """Those of a model with nothing to split on. With the same seed, it holds out the same rows."""
+    names = (*_OF_THE_METRICS, "validation_fraction", "random_state", "n_jobs")
+    kept = {name: value for name, value in model.get_params().items() if name in names}
+    constant = type(model)(**kept, n_estimators=1, learning_rate=1e-300, device="cpu", verbose=-1)
+    rows, *sets = (
+        replace(own, features=pa.table({"zero": np.zeros(len(own))})) for own in (rows, *sets)
+    )
+    try:
+        return fit(constant, rows, sets).evals_result_
+    except ValueError:  # the table may lack a class of the model that training continued
+        return {}

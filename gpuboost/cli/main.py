@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from gpuboost.cli.arguments import UsageError, build_parser
+from gpuboost.cli.arguments import UsageError, parse
 from gpuboost.cli.messages import tell
 
 FAILED = 1
@@ -34,7 +34,7 @@ def run_as_program() -> NoReturn:
 
 def main(argv: Sequence[str]) -> int:
     try:
-        arguments = build_parser().parse_args(argv)
+        arguments = parse(argv)
         # Imported late, so that help and doctor work without the cli extra.
         command = import_module(f"gpuboost.cli.{arguments.command}")
         with warnings.catch_warnings():

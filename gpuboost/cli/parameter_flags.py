@@ -3,7 +3,7 @@
 import argparse
 import ast
 import inspect
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, fields, is_dataclass
 from functools import cache
@@ -11,9 +11,20 @@ from itertools import pairwise
 from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
 
 from gpuboost.cli.tasks import ESTIMATORS
+from gpuboost.foreign import advice_on_value
 from gpuboost.hints import check_value, describe
 
 _TYPEABLE = (bool, float, str, dict, list, type(None))
+# In place of the declared help, which offers what only Python can: positions and functions.
+_HELP = {
+    "categorical_features": "Names of columns that hold categories, whatever they look like. ",
+    "monotone_constraints": "COLUMN=1 where the raw score must never fall as the column rises, and "
+    "COLUMN=-1 where it must never rise. ",
+    "interaction_constraints": "Groups of columns, such as a,b c,d,e. The splits on a path all "
+    "come from one group, and a column in no group is used only alone. ",
+    "eval_metric": "Names of the metrics to report, such as auc. Early stopping watches the first. "
+    "Without it, that is the objective's own loss. ",
+}
 
 
 @dataclass
@@ -36,30 +47,59 @@ class _Parameter:
         lists = (get_args(option)[0] for option in self.options if get_origin(option) is Sequence)
         return next(lists, None)
 
-    def value_of(self, words: str | list[str]) -> Any:
+    @property
+    def takes_pairs(self) -> bool:
+        return any(get_origin(option) is Mapping for option in self.options)
+
+    def value_of(self, words: list[str]) -> Any:
         """The first reading of the words that the parameter's type allows."""
-        if isinstance(words, str):
-            readings = [_literal(words), words]
-        else:
-            as_text = self.item_hint in (Any, str)  # column names, even if they look like numbers
-            readings = [_literal(words[0])] if len(words) == 1 else []
-            readings.append(words if as_text else [_literal(word) for word in words])
-        for reading in readings:
+        for reading in self._readings(words):
             with suppress(ValueError):
                 check_value(self.name, reading, self.hint)
                 return reading
-        raise ValueError(f"must be {describe(self.hint)}, got {words!r}")
+        raise ValueError(f"must be {self.values}, got {' '.join(words)!r}{_advice_on(words[0])}")
+
+    @property
+    def values(self) -> str:
+        return describe(self.hint).replace("a dict", "NAME=VALUE pairs")
+
+    def _readings(self, words: list[str]) -> Iterator[Any]:
+        items = [item for word in words for item in word.split(",")]
+        literal = _literal(words[0])
+        takes_many = self.takes_pairs or self.item_hint is not None
+        if len(words) == 1 and (not takes_many or isinstance(literal, list | dict | None)):
+            yield literal
+        for pairs in (items, words) if self.takes_pairs else ():  # a name may hold a comma
+            if all("=" in pair for pair in pairs):
+                yield {name: _literal(own) for name, own in (p.rsplit("=", 1) for p in pairs)}
+        if get_origin(self.item_hint) is Sequence:
+            yield [word.split(",") for word in words]
+        elif self.item_hint is int:
+            if all(isinstance(_literal(item), int) for item in items):
+                yield list(map(_literal, items))
+        elif self.item_hint is not None:  # names, even if they look like numbers
+            yield words if self.name == "categorical_features" else items
+        if len(words) == 1:
+            yield words[0]
+
+
+def _advice_on(word: str) -> str:
+    advice = advice_on_value(word)
+    return advice and f".{advice.removesuffix('.')}"
 
 
 class _StoreParameter(argparse.Action):
     def __call__(self, parser: Any, namespace: Any, values: Any, option_string: Any = None) -> None:
         try:
-            value = self.const.value_of(values)
+            value = self.const.value_of([values] if isinstance(values, str) else values)
         except ValueError as error:
             raise argparse.ArgumentError(self, str(error)) from None
         earlier = getattr(namespace, self.dest, None)
-        is_repeated = isinstance(earlier, list) and isinstance(value, list)
-        setattr(namespace, self.dest, earlier + value if is_repeated else value)
+        if isinstance(earlier, list) and isinstance(value, list):
+            value = earlier + value
+        elif isinstance(earlier, dict) and isinstance(value, dict):
+            value = earlier | value
+        setattr(namespace, self.dest, value)
 
 
 def flag_of(name: str) -> str:
@@ -76,11 +116,12 @@ def add_parameter_flags(parser: argparse.ArgumentParser, only: Collection[str] =
             settings = {"action": argparse.BooleanOptionalAction}
             values = ""
         else:
-            nargs = None if parameter.item_hint is None else "+"
+            nargs = "+" if parameter.takes_pairs or parameter.item_hint is not None else None
             settings = dict(action=_StoreParameter, const=parameter, nargs=nargs, metavar="VALUE")
-            values = f"Takes {describe(parameter.hint)}. "
+            values = f"Takes {parameter.values}. "
         defaults = " or ".join(map(str, parameter.defaults))
-        text = f"{' '.join(parameter.meanings)} {values}Default: {defaults}.".replace("%", "%%")
+        meaning = _HELP.get(name) or f"{' '.join(parameter.meanings)} {values}"
+        text = f"{meaning}Default: {defaults}.".replace("%", "%%")
         group.add_argument(flag_of(name), default=argparse.SUPPRESS, help=text, **settings)
 
 

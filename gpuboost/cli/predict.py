@@ -21,11 +21,10 @@ BATCH_SCORES = 2**21
 def run(arguments: Namespace) -> None:
     model = load(arguments.model)
     booster = model if isinstance(model, Booster) else model.booster_
-    classes = getattr(model, "classes_", None)
     table = ScoringTable(arguments, booster.schema)
     row_count = 0
     with open_output(arguments.output, arguments.format, arguments.table, arguments.model) as write:
-        for scored in _score(table, booster, classes, given_parameters(arguments)):
+        for scored in _score(table, booster, given_parameters(arguments)):
             write(scored)
             row_count += len(scored)
     for remark in table.remarks():
@@ -36,14 +35,14 @@ def run(arguments: Namespace) -> None:
         tell("note", f"Wrote {counted(row_count, 'row')} to {arguments.output}.")
 
 
-def _score(
-    table: ScoringTable, booster: Booster, classes: np.ndarray | None, settings: dict[str, Any]
-) -> Iterator[pa.Table]:
+def _score(table: ScoringTable, booster: Booster, settings: dict[str, Any]) -> Iterator[pa.Table]:
     step = max(BATCH_SCORES // booster.forest.output_count, 1)
-    for features, kept in table:
+    for features, offsets, kept in table:
         for start in range(0, max(len(features), 1), step):  # no rows still give a header
             rows = slice(start, start + step)
-            results = _result_columns(booster.predict(features[rows], **settings), classes)
+            init_score = None if offsets is None else offsets[rows]
+            scores = booster.predict(features[rows], init_score=init_score, **settings)
+            results = _result_columns(scores, booster.classes)
             if clashes := kept.keys() & results.keys():
                 raise ValueError(f"Cannot keep {min(clashes)!r}: the output has such a column.")
             yield pa.table({name: cells[rows] for name, cells in kept.items()} | results)
@@ -52,7 +51,7 @@ def _score(
 def _result_columns(scores: np.ndarray, classes: np.ndarray | None) -> dict[str, pa.Array]:
     if scores.ndim == 1:
         return {"prediction": pa.array(scores)}
-    if classes is None:  # a bare booster knows its classes only by number
+    if classes is None:  # a booster from an early release knows its classes only by number
         classes = np.arange(scores.shape[1])
     columns = {"prediction": pa.array(classes).take(scores.argmax(axis=1))}
     for label, probabilities in zip(classes, scores.T, strict=True):

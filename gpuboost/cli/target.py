@@ -1,4 +1,8 @@
-"""Infers the task from the target."""
+"""Infers the task from the target, and finds the labels that flags name."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -35,3 +39,13 @@ def target_values(target: pa.ChunkedArray, task: str) -> np.ndarray:
     values: np.ndarray = target.cast(pa.float64(), safe=False).to_numpy()
     are_integers = task == CLASSIFICATION and not (values % 1).any() and abs(values).max() < 2**63
     return values.astype(np.int64) if are_integers else values
+
+
+def label_named(word: Any, classes: Sequence[Any]) -> Any:
+    """The class that a word stands for, such as 1 for '1.0'. Failing that, the word."""
+    if isinstance(word, str) and not isinstance(classes[0], str):
+        for number in (int, float):
+            with suppress(ValueError):
+                value = number({"true": "1", "false": "0"}.get(word.lower(), word))
+                return classes[classes.index(value)]
+    return word

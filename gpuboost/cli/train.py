@@ -1,104 +1,179 @@
-"""`gpuboost train`."""
+"""`gpuboost train`. The model is saved before any fit that only measures."""
 
+import math
 from argparse import Namespace
-from collections import defaultdict
-from dataclasses import fields
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpuboost.cli.holdout import choose_held_rows, measure
-from gpuboost.cli.messages import counted, report
-from gpuboost.cli.parameter_flags import flag_of, given_parameters
+from gpuboost.booster import Booster
+from gpuboost.callbacks import Callback, LogResults
+from gpuboost.cli.choosing import note_changed_parameters, possible_estimators
+from gpuboost.cli.fitting import fit, with_metrics, without_metrics
+from gpuboost.cli.holdout import held_folds, held_share, measure_on, metrics_of
+from gpuboost.cli.messages import counted, report, tell
 from gpuboost.cli.paths import guarded_output
-from gpuboost.cli.reading.training_table import TrainingTable, read_training_table
-from gpuboost.cli.target import infer_task, target_values
-from gpuboost.cli.tasks import CLASSIFICATION, ESTIMATORS, Estimator
-from gpuboost.data.frames import open_frame
+from gpuboost.cli.reading.roles import Rows
+from gpuboost.cli.reading.training_table import read_alike, read_training_table
+from gpuboost.cli.reports import report_features, report_metrics, report_top_features
+from gpuboost.cli.saving import checkpoints, rescuing
+from gpuboost.cli.target import infer_task, label_named, target_values
+from gpuboost.cli.tasks import CLASSIFICATION
+from gpuboost.data.arrays import open_data
+from gpuboost.data.inference import learn_schema
 from gpuboost.data.schema import quote_all
-from gpuboost.params import check_params
+from gpuboost.estimators import Estimator, load
+from gpuboost.objectives.metrics import chosen_metrics
+from gpuboost.objectives.objective import Objective
+
+_DEFAULT_HOLDOUT = 0.2
+_DEFAULT_VALIDATION = 0.1
 
 
 def run(arguments: Namespace) -> None:
-    parameters = given_parameters(arguments)
-    estimators = _possible_estimators(arguments.task, parameters)
+    loaded = None if arguments.init_model is None else load(arguments.init_model)
+    start = loaded.booster_ if isinstance(loaded, Estimator) else loaded
+    estimators = possible_estimators(arguments, loaded)
+    if start and (arguments.holdout or arguments.folds):
+        raise ValueError(
+            "--holdout and --folds cannot measure a continued model, whose earlier rounds may "
+            "have seen those rows. Pass --eval-set."
+        )
+    savers = checkpoints(arguments)
+    loggers: list[Callback] = [LogResults(arguments.log_every)] if arguments.log_every else []
+
+    with guarded_output(arguments.model, arguments.table, *arguments.eval_set) as model_path:
+        estimator, rows, sets = _read(arguments, estimators, start)
+        if estimator.early_stopping_rounds and not sets and not estimator.validation_fraction:
+            # Said outright, or a held-out share would become the set that early stopping watches.
+            estimator.validation_fraction = _DEFAULT_VALIDATION
+        if isinstance(loaded, Estimator):
+            note_changed_parameters(estimator, loaded)
+        is_measured = bool(sets or estimator.validation_fraction)
+        masks = _held_masks(arguments, estimator, rows, by_default=not (is_measured or start))
+        if estimator.eval_metric is not None and not (is_measured or masks):
+            raise ValueError("--eval-metric has no rows to measure. Pass --eval-set or --holdout.")
+        model = with_metrics(estimator) if is_measured else without_metrics(estimator)
+        with rescuing(model, arguments.model, start):
+            fit(model, rows, sets, callbacks=loggers + savers, init_model=start).save(model_path)
+
+    _report_saved(arguments, model, rows)
+    if is_measured:
+        _report_sets(arguments, model, rows, sets)
+    if masks:
+        _report_further_fits(masks, estimator, rows, sets, loggers)
+    report_top_features(model, rows.features.column_names)
+
+
+def _read(
+    arguments: Namespace, estimators: Mapping[str, Estimator], start: Booster | None
+) -> tuple[Estimator, Rows, list[Rows]]:
+    """The tables, and the estimator with the parameters that depend on them."""
     task = next(iter(estimators)) if len(estimators) == 1 else None
+    classes = [] if start is None or start.classes is None else start.classes.tolist()
+    if start is None:
+        rows, categorical = read_training_table(arguments, task)
+    else:
+        is_text = any(isinstance(label, str) for label in classes)
+        rows = read_alike(arguments.table, arguments, start.schema, has_text_labels=is_text)
+        categorical = [rows.features.column_names[own] for own in start.schema.levels]
+    report_features(rows.features, categorical)
 
-    with guarded_output(arguments.model, arguments.table) as model_path:
-        table = read_training_table(arguments, task)
-        _report_features(table)
-        reason = "as the flags ask"
-        if task is None:
-            task, contents = infer_task(table.target)
-            reason = f"inferred since {arguments.target!r} holds {contents} (--task overrides it)"
-        y = target_values(table.target, task)
-        report("task", f"{task}, {reason}")
-        if task == CLASSIFICATION:
-            report("classes", quote_all(sorted(pa.array(y).unique().to_pylist())))
+    reason = "as the flags ask"
+    if task is None:
+        task, contents = infer_task(rows.target)
+        reason = f"inferred since {arguments.target!r} holds {contents} (--task overrides it)"
+    y, estimator = target_values(rows.target, task), estimators[task]
+    report("task", f"{task}, {reason}")
+    if task == CLASSIFICATION:
+        classes = classes or sorted(pa.array(y).unique().to_pylist())
+        report("classes", quote_all(classes))
+    if isinstance(weights := getattr(estimator, "class_weight", None), Mapping):
+        by_label = {label_named(word, classes): weight for word, weight in weights.items()}
+        estimator.set_params(class_weight=by_label)
+    if start is None:
+        estimator.categorical_features = categorical or None
+    elif given := estimator.categorical_features:  # for the library to hold against the model's
+        names = rows.features.column_names
+        parts = ([word] if word in names else str(word).split(",") for word in given)
+        estimator.categorical_features = [name for part in parts for name in part]
+    # A wrong name must not wait for the fit that measures.
+    chosen_metrics(estimator, Objective.of(estimator, len(classes)))
 
-        estimator = estimators[task].set_params(categorical_features=table.categorical or None)
-        if arguments.holdout:
-            _report_holdout(estimator, table, y, arguments.holdout)
-        estimator.fit(table.features, y, sample_weight=table.weights).save(model_path)
-
-    rows = counted(len(y), "row")
-    report("saved", f"{arguments.model}, trained on all {rows} on {estimator.device_}")
-    report("fingerprint", estimator.booster_.fingerprint())
-
-
-def _possible_estimators(task: str | None, parameters: dict[str, Any]) -> dict[str, Estimator]:
-    """By task, those that take the parameters. An objective, for one, leaves a single task."""
-    estimators, faults = {}, []
-    for own in [task] if task else ESTIMATORS:
-        try:
-            if foreign := parameters.keys() - {field.name for field in fields(ESTIMATORS[own])}:
-                raise ValueError(f"{flag_of(min(foreign))} does not apply to {own}.")
-            estimator = ESTIMATORS[own](**parameters)
-            check_params(estimator)
-            estimators[own] = estimator
-        except ValueError as fault:
-            faults.append(str(fault))
-    if not estimators:
-        raise ValueError(" ".join(dict.fromkeys(faults)))
-    return estimators
-
-
-def _report_features(table: TrainingTable) -> None:
-    features = table.features
-    report("table", f"{counted(len(features), 'row')}, {counted(features.num_columns, 'feature')}")
-    names_by_type = defaultdict(list)
-    for position, name in enumerate(features.column_names):
-        cells = features.column(position)
-        if cells.null_count == len(cells):
-            names_by_type["empty"].append(name)
-        elif name in table.categorical or cells.type == pa.string():
-            levels = counted(pc.count_distinct(cells).as_py(), "level")
-            names_by_type["categories"].append(f"{name} ({levels})")
-        elif cells.type == pa.bool_():
-            names_by_type["booleans"].append(name)
-        else:
-            names_by_type[_kind_name(name, cells)].append(name)
-    for type_name, names in names_by_type.items():
-        report(f"  {type_name}", ", ".join(names))
+    if not arguments.eval_set:
+        return estimator, rows, []
+    if start is None:
+        data = open_data(rows.features, min_rows=1, has_categories=True)
+        schema, _ = learn_schema(data, categorical, None)
+    else:
+        schema = start.schema
+    is_text = rows.target.type == pa.string()
+    sets = [
+        read_alike(own, arguments, schema, has_text_labels=is_text) for own in arguments.eval_set
+    ]
+    return estimator, rows, sets
 
 
-def _kind_name(name: str, cells: pa.ChunkedArray) -> str:
-    """What the estimator will take the column for."""
-    frame = open_frame(pa.table({name: cells}))
-    kind = frame.column(0).kind if frame else None
-    return kind.value if kind else "mixed"
+def _held_masks(
+    arguments: Namespace, estimator: Estimator, rows: Rows, *, by_default: bool
+) -> list[np.ndarray]:
+    """For each further fit, the rows that it leaves out."""
+    if arguments.folds:
+        return held_folds(estimator, rows, arguments.folds)
+    share = _DEFAULT_HOLDOUT * by_default if arguments.holdout is None else arguments.holdout
+    if not share:
+        return []
+    if (is_held := held_share(estimator, rows, share)).any():
+        return [is_held]
+    report("held out", "nothing, as there are too few rows")
+    return []
 
 
-def _report_holdout(
-    estimator: Estimator, table: TrainingTable, y: np.ndarray, share: float
+def _report_saved(arguments: Namespace, model: Estimator, rows: Rows) -> None:
+    rounds, seen = counted(model.best_iteration_, "round"), f"all {counted(len(rows), 'row')}"
+    if model.validation_fraction:
+        seen = "the rows outside the validation share"
+    if model.early_stopping_rounds:
+        curve, *_ = list(model.evals_result_.values())[-1].values()
+        rounds = f"the best {rounds} of {len(curve):,}"
+    report("saved", f"{arguments.model}, {rounds}, trained on {seen} on {model.device_}")
+    report("fingerprint", model.booster_.fingerprint())
+    if arguments.offset:
+        report("offset", f"not in the model: give predict --offset {' '.join(arguments.offset)}")
+
+
+def _report_sets(arguments: Namespace, model: Estimator, rows: Rows, sets: Sequence[Rows]) -> None:
+    labels = {
+        f"valid_{number}": f"{path} (valid_{number}), {counted(len(own), 'row')}"
+        + ", which are the training rows" * path.samefile(arguments.table)
+        for number, (path, own) in enumerate(zip(arguments.eval_set, sets, strict=True))
+    }
+    if share := model.validation_fraction:
+        unit = "rows" if rows.queries is None else "queries"
+        labels["validation"] = f"{100 * share:g}% of the {unit} (validation)"
+        # A curve reaches back to the first round only if these very rows were held out then.
+        if all(math.isnan(own[0]) for own in model.evals_result_["validation"].values()):
+            labels["validation"] += ", which --init-model may have been trained on"
+    if model.early_stopping_rounds:
+        labels[next(reversed(labels))] += ". They chose the best round, so they flatter it a little"
+    for name, metrics in metrics_of(model, rows, sets).items():
+        report_metrics(labels[name], [metrics])
+
+
+def _report_further_fits(
+    masks: Sequence[np.ndarray],
+    estimator: Estimator,
+    rows: Rows,
+    sets: Sequence[Rows],
+    loggers: Sequence[Callback],
 ) -> None:
-    weights = np.ones(len(y)) if table.weights is None else table.weights
-    is_held = choose_held_rows(estimator, y, weights, share)
-    if not is_held.any():
-        report("held out", "nothing, as there are too few rows")
+    try:
+        folds = [measure_on(mask, estimator, rows, sets, loggers) for mask in masks]
+    except ValueError as error:  # such as a share with one class, for the AUC
+        tell("warning", f"The model is saved, but the fit to measure it failed: {error}")
         return
-    report("held out", f"{counted(int(is_held.sum()), 'row')}, from a first fit to the others")
-    for metric in measure(estimator, table.features, y, weights, is_held):
-        report(f"  {metric.name}", f"{metric.of_model:.6g} (a constant: {metric.of_constant:.6g})")
+    if len(masks) > 1:
+        report_metrics(f"{len(masks)} folds: the mean and the standard deviation", folds)
+    else:
+        report_metrics(f"{counted(int(masks[0].sum()), 'row')}, from a fit to the others", folds)

@@ -6,6 +6,7 @@ it, so no value depends on where the batches end.
 """
 
 from argparse import Namespace
+from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
@@ -13,7 +14,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.messages import quote_cell
-from gpuboost.cli.reading.numbers import DECIMAL_MARKS, read_numbers
+from gpuboost.cli.reading.numbers import DECIMAL_MARKS, read_numbers, units_of
 from gpuboost.cli.reading.source import Batch, Source, any_true, first_true
 from gpuboost.cli.reading.times import DATE_ORDERS, read_dates, read_durations
 from gpuboost.data.columns import Kind
@@ -47,6 +48,7 @@ class CellReader:
     def __init__(self, source: Source, arguments: Namespace, *, advice: str = "") -> None:
         """`advice` ends the message about a cell that is not of its column's kind."""
         self._source, self._advice = source, advice
+        self._units: dict[int, dict[str, str]] = defaultdict(dict)
         self._markers = pa.array([*MISSING_MARKERS, *arguments.missing])
         self._markers_and_words = pa.array([*MISSING_MARKERS, *MISSING_WORDS, *arguments.missing])
         decimal, order = arguments.decimal, arguments.date_order
@@ -110,7 +112,24 @@ class CellReader:
         if not readings:
             _, odd_row = min(failures)  # as judged by the way that reads the most cells
             raise ValueError(self._describe_odd(batch, position, odd_row, kind))
+        if kind == Kind.NUMBER:
+            self._check_units(batch, position, units_of(cells))
         return readings
+
+    def _check_units(self, batch: Batch, position: int, units: pa.ChunkedArray) -> None:
+        """An amount may leave out the column's currency, but 12 among percentages is ambiguous."""
+        first_cells = self._units[position]
+        for unit in pc.unique(units).drop_null().to_pylist():
+            if unit in first_cells:
+                continue
+            cited = self._cite(batch, position, pc.index(units, unit).as_py())
+            for other, earlier in first_cells.items():
+                if "%" in (unit, other) or (unit and other):
+                    raise ValueError(
+                        f"{cited} is in another unit than {earlier}. Write the column in one "
+                        f"unit.{self._advice}"
+                    )
+            first_cells[unit] = cited
 
     def _describe_odd(self, batch: Batch, position: int, row: int, kind: Kind) -> str:
         cell = self.tidy(batch.columns[position][row : row + 1], kind)

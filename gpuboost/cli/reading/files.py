@@ -1,7 +1,8 @@
-"""Opens the table that the command line names."""
+"""Opens a table that the command line names."""
 
 from argparse import Namespace
 from collections.abc import Collection
+from pathlib import Path
 from stat import S_ISREG
 
 from gpuboost.cli.paths import format_of
@@ -10,9 +11,8 @@ from gpuboost.cli.reading.parquet import ParquetSource
 from gpuboost.cli.reading.source import Source
 
 
-def open_table(arguments: Namespace, wanted: Collection[str]) -> Source:
+def open_table(path: Path, arguments: Namespace, wanted: Collection[str]) -> Source:
     """`wanted` are names that its header should hold."""
-    path = arguments.table
     if not S_ISREG(path.stat().st_mode):
         raise ValueError(f"{path} is no regular file. A table may have to be read more than once.")
     if format_of(path) == "parquet":

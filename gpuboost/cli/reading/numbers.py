@@ -73,6 +73,17 @@ def is_number(cells: pa.Array) -> pa.Array:
     return pc.match_substring_regex(bare, "|".join(patterns))
 
 
+def units_of(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """Each number's currency or %, or '' if it has neither."""
+    marks = pc.ascii_trim(cells, "0123456789.,+-")
+    if not pc.max(pc.binary_length(marks)).as_py():  # far quicker than a search
+        return marks
+    pattern = f"(?P<unit>{_CURRENCY}|%)"
+    return for_distinct(
+        cells, lambda own: pc.struct_field(pc.extract_regex(own, pattern), "unit").fill_null("")
+    )
+
+
 def _rewrite(cells: pa.Array, decimal: str, sure: bool) -> pa.Array:
     mark, groupers = _marks(decimal, sure)
     bare = _undressed(cells)

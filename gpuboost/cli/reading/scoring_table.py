@@ -1,100 +1,36 @@
-"""Streams a table as the columns, and the kinds, that a model was trained on."""
+"""Streams the table for `predict`."""
 
 from argparse import Namespace
-from collections import Counter
 from collections.abc import Iterator
 
+import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
-from gpuboost.cli.messages import counted
 from gpuboost.cli.reading.cells import CellReader
 from gpuboost.cli.reading.files import open_table
-from gpuboost.cli.reading.numbers import is_number
-from gpuboost.cli.reading.source import Batch
+from gpuboost.cli.reading.model_columns import ModelColumns
+from gpuboost.cli.reading.roles import read_offsets
 from gpuboost.data.columns import Kind
-from gpuboost.data.schema import Schema, quote_all
+from gpuboost.data.schema import Schema
 
 
 class ScoringTable:
     def __init__(self, arguments: Namespace, schema: Schema) -> None:
-        self._source = source = open_table(arguments, [*(schema.names or ()), *arguments.keep])
-        self._reader = CellReader(source, arguments)
-        self._schema = schema
+        wanted = [*(schema.names or ()), *arguments.keep, *arguments.offset]
+        self._source = source = open_table(arguments.table, arguments, wanted)
         self._kept = list(dict.fromkeys(map(source.find, source.listed_names(arguments.keep))))
-        self._positions = self._by_order() if schema.names is None else self._by_name(schema.names)
-        self._names = schema.names or [source.names[position] for position in self._positions]
-        self._text_levels = {
-            feature: self._as_text(feature)
-            for feature, levels in schema.levels.items()
-            if not levels.has_numbers or levels.has_text
-        }
-        self._unseen: Counter[str] = Counter()
+        self._offsets = list(map(source.find, source.listed_names(arguments.offset)))
+        reader = CellReader(source, arguments)
+        self._columns = ModelColumns(source, reader, schema, [*self._kept, *self._offsets])
 
-    def __iter__(self) -> Iterator[tuple[pa.Table, dict[str, pa.ChunkedArray]]]:
-        """For each batch, the features, and the kept columns as they are in the file."""
-        for batch in self._source.batches(sorted({*self._positions, *self._kept})):
-            kept = {self._source.names[own]: batch.columns[own] for own in self._kept}
-            yield pa.table(self._features(batch), names=list(self._names)), kept
+    def __iter__(self) -> Iterator[tuple[pa.Table, np.ndarray | None, dict[str, pa.ChunkedArray]]]:
+        """For each batch, the features, the offsets, and the kept columns as the file has them."""
+        source, offsets = self._source, self._offsets
+        for batch in source.batches(sorted({*self._columns.positions, *self._kept, *offsets})):
+            kept = {source.names[own]: batch.columns[own] for own in self._kept}
+            kinds = {own: Kind.NUMBER for own in offsets if batch.columns[own].type == pa.string()}
+            features, converted = self._columns.read(batch, kinds)
+            yield features, read_offsets(source, converted, offsets), kept
 
     def remarks(self) -> list[str]:
-        remarks = self._source.remarks()
-        if self._schema.names is None:
-            remarks.append(f"The model has no column names, so it took {quote_all(self._names)}.")
-        if unseen := (+self._unseen).most_common():
-            columns = ", ".join(f"{counted(count, 'cell')} of {name!r}" for name, count in unseen)
-            remarks.append(f"Text that training never saw counts as missing: {columns}.")
-        return remarks
-
-    def _by_name(self, names: tuple[str, ...]) -> list[int]:
-        if absent := [name for name in names if not self._source.has(name)]:
-            raise ValueError(self._source.describe_absent(absent))
-        return [self._source.find(name) for name in names]
-
-    def _by_order(self) -> list[int]:
-        source, count = self._source, self._schema.feature_count
-        positions = [own for own in range(len(source.names)) if own not in self._kept]
-        if len(positions) != count:
-            raise ValueError(
-                f"The model was trained on an array, so it takes {counted(count, 'column')} in "
-                f"order, but {source.path} has {len(positions):,} beside those in --keep."
-            )
-        names = [source.names[position] for position in positions]
-        is_numbered = names == list(map(str, range(count)))
-        if not is_numbered and pc.any(is_number(pa.array(names))).as_py():
-            raise ValueError(f"{source.path} needs a header, but starts with {quote_all(names)}.")
-        return positions
-
-    def _as_text(self, feature: int) -> pa.Array:
-        levels = self._schema.levels[feature]
-        if levels.has_numbers:
-            raise ValueError(
-                f"{self._schema.label(feature)} mixed text and numbers in training, which a file "
-                "cannot tell apart. Predict in Python, or train with one type in the column."
-            )
-        return pa.array(levels.values, pa.string())
-
-    def _features(self, batch: Batch) -> list[pa.ChunkedArray]:
-        """A column that has a type of its own is left for the model to take or refuse."""
-        columns, kinds = dict(batch.columns), {}
-        for feature, position in enumerate(self._positions):
-            if columns[position].type != pa.string():
-                continue
-            if feature in self._text_levels:
-                columns[position] = self._match_levels(feature, batch.columns[position])
-            else:
-                kind = self._schema.kind_of(feature)
-                kinds[position] = Kind.NUMBER if kind == Kind.CATEGORY else kind
-        columns |= self._reader.read(batch, kinds)
-        return [columns[position] for position in self._positions]
-
-    def _match_levels(self, feature: int, cells: pa.ChunkedArray) -> pa.ChunkedArray:
-        """Exact matches first: a level from Python or Parquet may be padded, blank or 'nan'."""
-        levels = self._text_levels[feature]
-        places = pc.index_in(cells, levels)
-        if places.null_count > cells.null_count:
-            tidy = self._reader.tidy(cells, Kind.CATEGORY)
-            places = pc.coalesce(places, pc.index_in(tidy, pc.utf8_trim_whitespace(levels)))
-            unseen = pc.sum(pc.and_(places.is_null(), tidy.is_valid())).as_py()
-            self._unseen[self._names[feature]] += unseen
-        return pa.chunked_array([levels]).take(places)
+        return self._source.remarks() + self._columns.remarks()

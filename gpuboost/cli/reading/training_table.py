@@ -1,14 +1,14 @@
-"""Reads the table for `train`: chooses its columns, infers their kinds, and checks its rows."""
+"""Reads the tables for `train`: chooses their columns, and infers or follows their kinds."""
 
 from argparse import Namespace
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from gpuboost.cli.messages import counted, quote_cell, tell
+from gpuboost.cli.messages import quote_cell, tell
 from gpuboost.cli.reading.cells import MISSING_WORDS, CellReader
 from gpuboost.cli.reading.files import open_table
 from gpuboost.cli.reading.inference import (
@@ -18,9 +18,12 @@ from gpuboost.cli.reading.inference import (
     has_one_width,
     infer_kind,
 )
+from gpuboost.cli.reading.model_columns import ModelColumns
+from gpuboost.cli.reading.roles import Roles, Rows, role_names
 from gpuboost.cli.reading.source import Batch, Source, first_true
-from gpuboost.cli.tasks import CLASSIFICATION, REGRESSION
+from gpuboost.cli.tasks import CLASSIFICATION
 from gpuboost.data.columns import Kind
+from gpuboost.data.schema import Schema
 
 _PANDAS_UNNAMED_INDEX = "__index_level_"
 _ADVICE = (
@@ -29,54 +32,74 @@ _ADVICE = (
 )
 
 
-@dataclass(frozen=True)
-class TrainingTable:
-    features: pa.Table
-    target: pa.ChunkedArray
-    weights: np.ndarray | None
-    categorical: list[str]
-    """The features that --categorical-features names."""
-
-
-def read_training_table(arguments: Namespace, task: str | None) -> TrainingTable:
-    source = open_table(arguments, [arguments.target, *filter(None, [arguments.weight])])
-    target = source.find(arguments.target)
-    weight = None if arguments.weight is None else source.find(arguments.weight)
-    if weight == target:
-        raise ValueError("--weight and --target name the same column.")
-    roles = [target] if weight is None else [target, weight]
+def read_training_table(arguments: Namespace, task: str | None) -> tuple[Rows, list[str]]:
+    """Also returns the features that --categorical-features names."""
+    source = open_table(arguments.table, arguments, role_names(arguments))
+    roles = Roles(source, arguments)
     ignored = set(source.listed_names(arguments.ignore))
     features = [
         source.find(name) if name else position
         for position, name in enumerate(source.names)
-        if name.strip() not in ignored and position not in roles
+        if name.strip() not in ignored and position not in roles.flags
     ]
     categorical = _positions(source, getattr(arguments, "categorical_features", None) or ())
-    numeric = _positions(source, arguments.numeric) | set(roles[1:])
-    labels = {target} if task == CLASSIFICATION else set()
-    numeric |= {target} if task == REGRESSION else set()
+    numeric = _positions(source, arguments.numeric) | roles.numbers
+    labels = roles.labels | ({roles.target} if task == CLASSIFICATION else set())
+    numeric |= set() if task in (None, CLASSIFICATION) else {roles.target}
 
-    batch = Batch.join(list(source.batches([*features, *roles])))
-    for remark in source.remarks():
-        tell("note", remark)
-    if len(batch) == 0:
-        raise ValueError(f"{source.path} has a header, but no rows.")
+    batch = _whole(source, [*features, *roles.flags])
     reader = CellReader(source, arguments, advice=_ADVICE)
     features = [own for own in features if _is_named(source, batch, reader, own)]
     if not features:
         raise ValueError(f"{source.path} has no column left to learn from.")
 
     batch = _convert(source, batch, reader, numeric, categorical | labels)
-    batch = _with_target(source, batch, target, drop=arguments.drop_missing_target)
-    return TrainingTable(
-        features=pa.table({source.names[own]: batch.columns[own] for own in features}),
-        target=batch.columns[target],
-        weights=None if weight is None else _weights(source, batch, weight),
-        categorical=[source.names[own] for own in features if own in categorical],
-    )
+    table = pa.table({source.names[own]: batch.columns[own] for own in features})
+    return roles.rows(table, batch), [source.names[own] for own in features if own in categorical]
 
 
-def _positions(source: Source, words: Collection[object]) -> set[int]:
+def read_alike(path: Path, arguments: Namespace, schema: Schema, *, has_text_labels: bool) -> Rows:
+    """With the features and the kinds that a model, or the training table, has settled."""
+    source = open_table(path, arguments, [*(schema.names or ()), *role_names(arguments)])
+    roles, reader = Roles(source, arguments), CellReader(source, arguments)
+    # Only the training table must have the columns that the flags list.
+    ignored = _positions(source, arguments.ignore, all_needed=path == arguments.table)
+    others = dict.fromkeys(ignored, "--ignore") | roles.flags
+    columns = ModelColumns(source, reader, schema, others)
+    numeric = _positions(source, arguments.numeric, all_needed=path == arguments.table)
+    for feature, position in enumerate(columns.positions):
+        name = source.names[position]
+        if position in others:
+            raise ValueError(f"{others[position]} names {name!r}, a feature of --init-model.")
+        if position in numeric and feature in schema.levels and arguments.init_model:
+            raise ValueError(f"--numeric names {name!r}, which --init-model has as categories.")
+
+    batch = _whole(source, [*columns.positions, *roles.flags])
+    labels = roles.labels | ({roles.target} if has_text_labels else set())
+    texts = {own for own in roles.flags if batch.columns[own].type == pa.string()}
+    features, batch = columns.read(batch, dict.fromkeys(texts - labels, Kind.NUMBER))
+    for remark in columns.remarks():
+        tell("note", f"{path}: {remark}")
+    # Queries are numbered as in any training table, so that the same ones are held out.
+    queries = Batch({own: batch.columns[own] for own in roles.labels}, batch.places)
+    batch.columns.update(_convert(source, queries, reader, set(), roles.labels).columns)
+    if has_text_labels and not source.is_typed:
+        batch.columns[roles.target] = reader.tidy(batch.columns[roles.target], Kind.CATEGORY)
+    return roles.rows(features, batch)
+
+
+def _whole(source: Source, positions: list[int]) -> Batch:
+    batch = Batch.join(list(source.batches(positions)))
+    for remark in source.remarks():
+        tell("note", f"{source.path}: {remark}")
+    if len(batch) == 0:
+        raise ValueError(f"{source.path} has a header, but no rows.")
+    return batch
+
+
+def _positions(source: Source, words: Collection[str], *, all_needed: bool = True) -> set[int]:
+    if not all_needed:
+        words = list(filter(source.has, [*words, *",".join(words).split(",")])) if words else []
     return {source.find(name) for name in source.listed_names(words)}
 
 
@@ -142,38 +165,3 @@ def _note_missing_word(source: Source, batch: Batch, position: int, cells: pa.Ch
             f"{source.locate(batch, position, row)}: {word} is kept as text. If it means a missing "
             f"value, pass --missing={word}.",
         )
-
-
-def _with_target(source: Source, batch: Batch, target: int, *, drop: bool) -> Batch:
-    values = batch.columns[target]
-    if pa.types.is_floating(values.type) and (row := first_true(pc.is_inf(values))) is not None:
-        raise ValueError(f"{source.locate(batch, target, row)}: the target is infinite.")
-    is_missing = values.is_null(nan_is_null=True).to_numpy()
-    if is_missing.all():
-        raise ValueError(f"{source.path}: the target, {source.names[target]!r}, is empty.")
-    if not is_missing.any():
-        return batch
-    rows = counted(int(is_missing.sum()), "row")
-    if not drop:
-        raise ValueError(
-            f"{source.locate(batch, target, int(is_missing.argmax()))}: the target is missing, in "
-            f"{rows} altogether. Pass --drop-missing-target to train on the others."
-        )
-    tell("note", f"Left out {rows} with no target.")
-    return batch.filter(~is_missing)
-
-
-def _weights(source: Source, batch: Batch, position: int) -> np.ndarray:
-    cells = batch.columns[position]
-    try:
-        weights: np.ndarray = cells.cast(pa.float64(), safe=False).to_numpy()
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-        name = source.names[position]
-        raise ValueError(f"The weights in {name!r} must be numbers, not {cells.type}.") from error
-    is_wrong = ~(np.isfinite(weights) & (weights >= 0))
-    if is_wrong.any():
-        raise ValueError(
-            f"{source.locate(batch, position, int(is_wrong.argmax()))}: a weight must be a finite "
-            "number that is at least 0."
-        )
-    return weights

@@ -1,0 +1,57 @@
+"""The parts of the report of `train`."""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from gpuboost.cli.holdout import Metrics
+from gpuboost.cli.messages import counted, report
+from gpuboost.data.frames import open_frame
+from gpuboost.estimators import Estimator
+
+_TOP_FEATURES = 10
+
+
+def report_features(features: pa.Table, categorical: Collection[str]) -> None:
+    report("table", f"{counted(len(features), 'row')}, {counted(features.num_columns, 'feature')}")
+    names_by_type = defaultdict(list)
+    for position, name in enumerate(features.column_names):
+        cells = features.column(position)
+        if cells.null_count == len(cells):
+            names_by_type["empty"].append(name)
+        elif name in categorical or cells.type == pa.string():
+            levels = counted(pc.count_distinct(cells).as_py(), "level")
+            names_by_type["categories"].append(f"{name} ({levels})")
+        elif cells.type == pa.bool_():
+            names_by_type["booleans"].append(name)
+        else:
+            names_by_type[_kind_name(name, cells)].append(name)
+    for type_name, names in names_by_type.items():
+        report(f"  {type_name}", ", ".join(names))
+
+
+def _kind_name(name: str, cells: pa.ChunkedArray) -> str:
+    """What the estimator will take the column for."""
+    frame = open_frame(pa.table({name: cells}))
+    kind = frame.column(0).kind if frame else None
+    return kind.value if kind else "mixed"
+
+
+def report_metrics(rows: str, folds: Sequence[Metrics]) -> None:
+    report("held out", rows)
+    for name in folds[0]:
+        values, constants = np.array([fold[name] for fold in folds]).T
+        spread = f" +/- {values.std(ddof=1):.2g}" if len(folds) > 1 else ""
+        beside = "" if np.isnan(constants).any() else f" (a constant: {constants.mean():.6g})"
+        report(f"  {name}", f"{values.mean():.6g}{spread}{beside}")
+
+
+def report_top_features(model: Estimator, names: Sequence[str]) -> None:
+    shares = model.feature_importances_
+    top = [own for own in np.argsort(-shares, kind="stable")[:_TOP_FEATURES] if shares[own]]
+    report("top features", f"by {model.importance_type}" if top else "none, as no tree splits")
+    for feature in top:
+        report(f"  {shares[feature]:6.1%}", names[feature])
