@@ -153,6 +153,13 @@ def test_a_held_out_share_has_no_say_in_early_stopping():
     assert reported("mae", out).expected[1, 0] == pytest.approx(loss, rel=1e-5)
 
 
+def test_the_constant_is_measured_with_the_weights_that_the_model_is():
+    table = write("x,y\n" + "1,a\n" * 30 + "2,b\n" * 10)
+    out = train(table, "--class-weight=b=2", "--validation-fraction=0.5", "--eval-set", table).out
+    assert reported("error", out).expected[:, 1].tolist() == [0.25, 0.4]
+    assert "the training rows" in out and "with the class weights" in out
+
+
 def test_a_share_that_cannot_be_measured_costs_no_model():
     table = write("x,y\n" + "1,a\n" * 10 + "2,b\n")
     result = train_by_default(table, "--eval-metric=auc").succeeded()

@@ -72,6 +72,9 @@ def measure_on(
 def metrics_of(model: Estimator, rows: Rows, sets: Sequence[Rows]) -> dict[str, Metrics]:
     """By evaluation set, after the last round that the model kept."""
     constant = _constant_curves(model, rows, sets)
+    if model.validation_fraction and getattr(model, "class_weight", None):
+        # Unlike an evaluation set, the validation share carries the class weights.
+        constant |= _constant_curves(model, rows, [], "class_weight")
     return {
         name: {
             metric: (
@@ -84,9 +87,9 @@ def metrics_of(model: Estimator, rows: Rows, sets: Sequence[Rows]) -> dict[str, 
     }
 
 
-def _constant_curves(model: Estimator, rows: Rows, sets: Sequence[Rows]) -> Curves:
+def _constant_curves(model: Estimator, rows: Rows, sets: Sequence[Rows], *also: str) -> Curves:
     """Those of a model with nothing to split on. With the same seed, it holds out the same rows."""
-    names = (*_OF_THE_METRICS, "validation_fraction", "random_state", "n_jobs")
+    names = (*_OF_THE_METRICS, "validation_fraction", "random_state", "n_jobs", *also)
     kept = {name: value for name, value in model.get_params().items() if name in names}
     constant = type(model)(**kept, n_estimators=1, learning_rate=1e-300, device="cpu", verbose=-1)
     rows, *sets = (

@@ -152,6 +152,8 @@ def _report_sets(arguments: Namespace, model: Estimator, rows: Rows, sets: Seque
     if share := model.validation_fraction:
         unit = "rows" if rows.queries is None else "queries"
         labels["validation"] = f"{100 * share:g}% of the {unit} (validation)"
+        if getattr(model, "class_weight", None):
+            labels["validation"] += ", with the class weights"
         # A curve reaches back to the first round only if these very rows were held out then.
         if all(math.isnan(own[0]) for own in model.evals_result_["validation"].values()):
             labels["validation"] += ", which --init-model may have been trained on"
