@@ -10,6 +10,7 @@
 #include "links.cuh"
 
 // The robust losses have no useful hessian, so 1 stands in, and their leaves are refitted.
+// So too for the exponential loss, whose own hessian draws splits to rows that are already right.
 __device__ __forceinline__ double2 row_derivatives(int loss, double parameter, double score,
                                                    double target) {
   const double error = score - target;
@@ -30,8 +31,8 @@ __device__ __forceinline__ double2 row_derivatives(int loss, double parameter, d
       return make_double2(terms.expected - terms.observed, hessian);
     }
     case LOSS_EXPONENTIAL: {
-      const double sign = 1.0 - 2.0 * target, value = tame_exp(sign * score);
-      return make_double2(sign * value, value);
+      const double sign = 1.0 - 2.0 * target;
+      return make_double2(sign * tame_exp(sign * score), 1.0);
     }
     default: {  // LOSS_LOGISTIC
       const Odds odds = logistic(score);

@@ -58,7 +58,7 @@ class Problem:
     @property
     def unit_hessians(self) -> bool:
         has_none = (Loss.SQUARED_ERROR, Loss.ABSOLUTE_ERROR, Loss.HUBER, Loss.QUANTILE)
-        return self.loss in has_none and self.weights is None
+        return self.loss in (*has_none, Loss.EXPONENTIAL) and self.weights is None
 
     @property
     def bounded_derivatives(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -11,15 +12,14 @@ from gpuboost.backends.queries import Queries
 from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.grower import Grower
-from gpuboost.boosting.plan import max_step, replaces_leaves
+from gpuboost.boosting.plan import max_step, refits_leaves, replaces_leaves
 from gpuboost.boosting.preparation import Setup, first_sums
 from gpuboost.errors import prefixed_errors
 from gpuboost.layout import LEAF, RANKED_TOP
 from gpuboost.objectives.custom import custom_derivatives
 from gpuboost.objectives.initial import initial_scores
 from gpuboost.objectives.metrics import Evaluator, Result
-from gpuboost.objectives.objective import ROBUST_LOSSES
-from gpuboost.objectives.refit import forest_values, robust_centres, settle
+from gpuboost.objectives.refit import forest_values, refitted_values, settle
 from gpuboost.randomness import Purpose, stream_key
 from gpuboost.tracing import phase
 from gpuboost.tree import Forest, GrownTree
@@ -166,7 +166,8 @@ class Ensemble:
             self._setup.objective,
             self._workspace.walker,
         )
-        leaves = walker.find_leaves(trees[0]) if objective.loss in ROBUST_LOSSES else None
+        is_refitted = refits_leaves(self._setup.params, objective)
+        leaves = walker.find_leaves(trees[0]) if is_refitted else None
         for output, tree in enumerate(trees, first):
             values = tree.nodes["value"]
             if replaces_leaves(self._setup.params, objective):
@@ -194,9 +195,10 @@ class Ensemble:
             rows = rows if self._plan.sampling else slice(None)
             if problem.weights is not None:
                 weights = problem.weights[rows] * (1.0 if weights is None else weights)
-            residuals = (problem.targets - problem.scores[0])[rows]
-            values = robust_centres(
-                setup.backend.xp, setup.objective, residuals, weights, leaves[rows], len(nodes)
+            targets, scores = problem.targets[rows], problem.scores[0][rows]
+            own = replace(problem, targets=targets, scores=scores[None], weights=weights)
+            values = refitted_values(
+                setup.backend.xp, setup.params, setup.objective, own, leaves[rows], nodes["count"]
             )
         bound, features = max_step(setup.params, setup.objective), nodes["feature"]
         is_ordered = (features != LEAF) & (nodes["bin"] <= setup.binning.edges.counts[features])

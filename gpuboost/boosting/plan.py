@@ -41,8 +41,15 @@ def make_plan(
     )
 
 
+def refits_leaves(params: Params, objective: Objective) -> bool:
+    """Whether their values come from a pass over the rows."""
+    if objective.loss == layout.Loss.TWEEDIE:
+        return params.boosting_type == "rf"
+    return objective.loss in (*ROBUST_LOSSES, layout.Loss.EXPONENTIAL)
+
+
 def replaces_leaves(params: Params, objective: Objective) -> bool:
-    return params.boosting_type == "rf" or objective.loss in ROBUST_LOSSES
+    return params.boosting_type == "rf" or refits_leaves(params, objective)
 
 
 def max_step(params: Params, objective: Objective) -> float:

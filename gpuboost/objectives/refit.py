@@ -1,17 +1,64 @@
-"""Leaf values for which a Newton step will not do: those of the robust losses, and of forests."""
+"""Leaf values for which a Newton step will not do: those of some losses, and of forests."""
 
 from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import portable_log
+from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
 from gpuboost.backends.cpu.links import apply_link
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array
-from gpuboost.layout import LEAF, Link, Loss
-from gpuboost.objectives.objective import Objective
+from gpuboost.backends.protocol import Array, Problem
+from gpuboost.layout import LEAF, TAME_EXP_LIMIT, Link, Loss
+from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
+from gpuboost.params import Params
 from gpuboost.ranges import starts_of
 from gpuboost.sorting import ascending_order, grouped
+
+_LEAST = 1e-280  # a divisor that stands in for 0
+
+
+def refitted_values(
+    xp: ModuleType,
+    params: Params,
+    objective: Objective,
+    rows: Problem,
+    leaves: Array,
+    counts: np.ndarray,
+) -> np.ndarray:
+    """From the sampled rows and their leaves. `counts` are by node, and a split gets any value."""
+    targets, scores, weights = rows.targets, rows.scores[0], rows.weights
+    if objective.loss in ROBUST_LOSSES:
+        return robust_centres(xp, objective, targets - scores, weights, leaves, len(counts))
+
+    def sums(factors: Array, exponents: Array) -> np.ndarray:
+        terms = factors * portable_exp(xp.minimum(exponents, TAME_EXP_LIMIT), xp)
+        return _group_sums(xp, terms if weights is None else terms * weights, leaves, len(counts))
+
+    if objective.loss == Loss.TWEEDIE:
+        power = objective.parameter
+        observed, expected = sums(targets, (1 - power) * scores), sums(1.0, (2 - power) * scores)
+        ratios = observed / np.maximum(expected, _LEAST)
+        # A row at the overall mean would swamp a leaf whose rate is far below it.
+        extra = ratios[ratios > 0].min(initial=1.0)
+        return portable_log((ratios * counts + extra) / (counts + extra))
+
+    ups, downs = sums(targets, -scores), sums(1.0 - targets, scores)
+    pulls = np.copysign(np.maximum(np.abs(ups - downs) - float(params.reg_alpha), 0.0), ups - downs)
+    steps = pulls / np.maximum(ups + downs + float(params.reg_lambda), _LEAST)
+    if params.boosting_type == "rf":
+        return 0.5 * (_log_ratio(steps, counts) - _log_ratio(-steps, counts))
+    return np.asarray(steps)
+
+
+def _group_sums(xp: ModuleType, terms: Array, groups: Array, group_count: int) -> np.ndarray:
+    """Of terms from 0 up. Each group has its own fixed point, so a light one keeps its digits."""
+    order = grouped(xp, ascending_order(xp, terms), groups)
+    terms, groups = terms[order], groups[order].astype(np.int64)
+    starts = xp.searchsorted(groups, xp.arange(group_count + 1))
+    largest = xp.maximum(terms[xp.maximum(starts[1:] - 1, 0)], _LEAST)
+    units, scale = to_units(xp, terms / largest[groups])
+    before = starts_of(units, xp)[starts]
+    return np.asarray(to_host((before[1:] - before[:-1]) / scale * largest))
 
 
 def robust_centres(
@@ -55,7 +102,7 @@ def robust_centres(
 
 def to_units(xp: ModuleType, values: Array) -> tuple[Array, Array]:
     """Integers, so that no order changes their sums; and what the values were multiplied by."""
-    scale = 2.0 ** (61 - len(values).bit_length()) / xp.maximum(xp.abs(values).max(), 1e-280)
+    scale = 2.0 ** (61 - len(values).bit_length()) / xp.maximum(xp.abs(values).max(), _LEAST)
     return xp.rint(values * scale).astype(np.int64), scale
 
 
@@ -64,22 +111,17 @@ def forest_values(
 ) -> np.ndarray:
     """A forest's tree takes a single step, so that step must be exact. From the initial score, the
     Newton step tells a leaf's mean target. One more row at the overall mean keeps it finite."""
-    steps, counts = nodes["value"], nodes["count"].astype(np.float64)
-
-    def log_ratio(excess: np.ndarray) -> np.ndarray:
-        return portable_log((np.maximum(1.0 + excess, 0.0) * counts + 1.0) / (counts + 1.0))
-
-    if objective.loss == Loss.TWEEDIE:
-        power = objective.parameter
-        return log_ratio(steps / np.maximum(1.0 - (power - 1.0) * steps, 2.0**-50))
-    if objective.loss == Loss.EXPONENTIAL:
-        return 0.5 * (log_ratio(steps) - log_ratio(-steps))
+    steps, counts = nodes["value"], nodes["count"]
     if objective.loss not in (Loss.LOGISTIC, Loss.SOFTMAX):
         return steps.copy()
     priors = apply_link(objective.link, initial_scores[:, None])[:, 0]
     if objective.link == Link.LOGIT:
-        return log_ratio(steps * priors[0]) - log_ratio(-steps * priors[1])
-    return log_ratio(steps * (1.0 - priors[output]) * len(priors) / (len(priors) - 1))
+        return _log_ratio(steps * priors[0], counts) - _log_ratio(-steps * priors[1], counts)
+    return _log_ratio(steps * (1.0 - priors[output]) * len(priors) / (len(priors) - 1), counts)
+
+
+def _log_ratio(excess: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    return portable_log((np.maximum(1.0 + excess, 0.0) * counts + 1.0) / (counts + 1.0))
 
 
 def settle(nodes: np.ndarray, leaf_values: np.ndarray, directions: np.ndarray) -> np.ndarray:

@@ -38,8 +38,7 @@ def row_derivatives(
         return expected - observed, np.maximum(hessians, LEAST_CURVATURE * expected)
     if loss == Loss.EXPONENTIAL:
         signs = 1.0 - 2.0 * targets
-        values = tame_exp(signs * scores)
-        return signs * values, values
+        return signs * tame_exp(signs * scores), 1.0
     if loss == Loss.LOGISTIC:
         negative, positive = logistic(scores)
         return positive * (1.0 - targets) - negative * targets, negative * positive
