@@ -42,6 +42,8 @@ class Booster:
     """Whether the rounds are averaged, as in a random forest, and not summed."""
     evals_result: Curves = field(default_factory=dict)
     """After early stopping it goes on past the last round that was kept."""
+    had_offsets: bool = False
+    """Whether it was trained beside an `init_score`."""
 
     @property
     def round_count(self) -> int:

@@ -99,6 +99,8 @@ def test_offsets_count_in_training_and_in_prediction(offsets, tiny_batches):  # 
     text = predict("t.csv", "--offset", *offsets).succeeded().out
     scores = np.loadtxt(io.StringIO(text), delimiter=",", skiprows=1, ndmin=2)[:, -len(offsets) :]
     assert np.array_equal(scores.squeeze(), model.booster_.predict(X, init_score=start))
+    predict("t.csv").refused("--offset", "--no-offset")
+    assert predict("t.csv", "--no-offset").succeeded().out != text
 
 
 def test_predict_refuses_a_change_of_unit_in_a_later_batch(tiny_batches):  # noqa: F811

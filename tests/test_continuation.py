@@ -169,3 +169,12 @@ def test_a_model_that_does_not_fit_the_new_fit_is_refused(model, data, message):
 def test_what_is_no_model_is_refused(start, error, message):
     with pytest.raises(error, match=message):
         estimator().fit(X, Y, init_model=start)
+
+
+@pytest.mark.parametrize("had", ["with", "without"])
+def test_offsets_cannot_come_or_go(had):
+    X, y = table()
+    before, after = (y / 2, None) if had == "with" else (None, y / 2)
+    first = estimator().fit(X, y, init_score=before)
+    with pytest.raises(ValueError, match=f"trained {had} an init_score"):
+        estimator().fit(X, y, init_score=after, init_model=first)

@@ -52,6 +52,7 @@ class Ensemble:
             train.targets,
         )
         self._setup, self._classes = setup, targets.classes
+        self._has_offsets = targets.offsets is not None
         self._averaged = setup.params.boosting_type == "rf"
         self._initial = (
             start.forest.initial_scores if start else initial_scores(backend, objective, targets)
@@ -121,7 +122,8 @@ class Ensemble:
             forests.append(Forest.from_grown(trees, binning.edges, binning.features, self._initial))
         forest = Forest.join(forests).rounds(0, round_count or self.round_count)
         link = self._setup.objective.link
-        return Booster(forest, link, binning.schema, self._classes, self._averaged, self.curves())
+        traits = self._classes, self._averaged, self.curves(), self._has_offsets
+        return Booster(forest, link, binning.schema, *traits)
 
     def scores_after(self, round_count: int, name: str) -> Array:
         """The raw scores of an evaluation set, as (outputs, rows)."""

@@ -18,7 +18,7 @@ from gpuboost.params import Params
 from gpuboost.randomness import seed_from
 from gpuboost.tracing import phase
 
-_DEFAULT_FRACTION = 0.1
+DEFAULT_FRACTION = 0.1
 _Outcome = TypeVar("_Outcome")
 
 
@@ -108,7 +108,7 @@ def _fit(
     listeners = as_callbacks(callbacks)
     fraction, seed = params.validation_fraction, seed_from(params.random_state)
     if fraction is None and params.early_stopping_rounds is not None and not eval_sets:
-        fraction = _DEFAULT_FRACTION
+        fraction = DEFAULT_FRACTION
     if params.eval_metric is not None and fraction is None and not eval_sets:
         raise ValueError("eval_metric needs rows to measure: pass eval_set or validation_fraction.")
     setup, train, validation = prepare(backend, params, source, eval_sets, seed, start)

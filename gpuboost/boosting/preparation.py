@@ -61,6 +61,9 @@ def prepare(
         chosen_metrics(params, objective)
         if start is not None:
             _check_continuation(params, objective, start)
+            if start.had_offsets != bool(source.info.init_score):
+                had = "with" if start.had_offsets else "without"
+                raise ValueError(f"init_model was trained {had} an init_score, and must go on so.")
         if params.boosting_type == "rf" and targets.class_count and source.info.init_score:
             raise ValueError("A classifier with boosting_type='rf' cannot take an init_score.")
         eval_targets = []

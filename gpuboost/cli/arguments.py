@@ -145,7 +145,9 @@ def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
         help="Of the output. Default: the one that its name ends in, or else csv.",
     )
     add("--keep", **_COLUMN_LIST, help="Columns to copy to the output, such as ids.")
-    add("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
+    add_either = parser.add_mutually_exclusive_group().add_argument
+    add_either("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
+    add_either("--no-offset", action="store_true", help="Take 0 for the offset of training.")
     _add_reading_flags(parser)
     add_parameter_flags(parser, only=["device", "n_jobs"])
 

@@ -21,6 +21,11 @@ BATCH_SCORES = 2**21
 def run(arguments: Namespace) -> None:
     model = load(arguments.model)
     booster = model if isinstance(model, Booster) else model.booster_
+    if booster.had_offsets and not (arguments.offset or arguments.no_offset):
+        raise ValueError(
+            "The model was trained with an offset. Name its column with --offset, or pass "
+            "--no-offset for an offset of 0."
+        )
     table = ScoringTable(arguments, booster.schema)
     row_count = 0
     with open_output(arguments.output, arguments.format, arguments.table, arguments.model) as write:
@@ -49,10 +54,8 @@ def _score(table: ScoringTable, booster: Booster, settings: dict[str, Any]) -> I
 
 
 def _result_columns(scores: np.ndarray, classes: np.ndarray | None) -> dict[str, pa.Array]:
-    if scores.ndim == 1:
+    if classes is None:
         return {"prediction": pa.array(scores)}
-    if classes is None:  # a booster from an early release knows its classes only by number
-        classes = np.arange(scores.shape[1])
     columns = {"prediction": pa.array(classes).take(scores.argmax(axis=1))}
     for label, probabilities in zip(classes, scores.T, strict=True):
         columns[f"probability_{label}"] = pa.array(probabilities)

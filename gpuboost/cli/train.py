@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 
 from gpuboost.booster import Booster
+from gpuboost.boosting.fit import DEFAULT_FRACTION
 from gpuboost.callbacks import Callback, LogResults
 from gpuboost.cli.choosing import note_changed_parameters, possible_estimators
 from gpuboost.cli.fitting import fit, with_metrics, without_metrics
@@ -28,7 +29,6 @@ from gpuboost.objectives.metrics import chosen_metrics
 from gpuboost.objectives.objective import Objective
 
 _DEFAULT_HOLDOUT = 0.2
-_DEFAULT_VALIDATION = 0.1
 
 
 def run(arguments: Namespace) -> None:
@@ -47,7 +47,7 @@ def run(arguments: Namespace) -> None:
         estimator, rows, sets = _read(arguments, estimators, start)
         if estimator.early_stopping_rounds and not sets and not estimator.validation_fraction:
             # Said outright, or a held-out share would become the set that early stopping watches.
-            estimator.validation_fraction = _DEFAULT_VALIDATION
+            estimator.validation_fraction = DEFAULT_FRACTION
         if isinstance(loaded, Estimator):
             note_changed_parameters(estimator, loaded)
         is_measured = bool(sets or estimator.validation_fraction)

@@ -46,6 +46,7 @@ class SavedModel:
     classes: np.ndarray | None
     averaged: bool
     evals_result: dict[str, dict[str, list[float]]]
+    had_offsets: bool
     estimator: SavedEstimator | None = None
 
     @property
@@ -73,6 +74,7 @@ def to_bytes(model: SavedModel) -> bytes:
         "classes": classes,
         "averaged": model.averaged,
         "curves": curves,
+        "had_offsets": model.had_offsets,
         "schema": encode_schema(model.schema),
         "estimator": model.estimator and _encode_estimator(model.estimator),
     }
@@ -86,8 +88,8 @@ def from_bytes(payload: bytes) -> SavedModel:
 def read_model(file: BinaryIO) -> SavedModel:
     header, arrays = container.unpack(file)
     kinds = {"link": str, "classes": dict | None, "averaged": bool, "curves": list}
-    link_name, classes, averaged, curves, stored_schema, stored_estimator = fields_of(
-        header, "the model", **kinds, schema=dict, estimator=dict | None
+    link_name, classes, averaged, curves, had_offsets, stored_schema, stored_estimator = fields_of(
+        header, "the model", **kinds, had_offsets=bool, schema=dict, estimator=dict | None
     )
     require(link_name in _LINKS, f"it has the unknown link {brief(link_name)}")
     link, schema, classes = _LINKS[link_name], decode_schema(stored_schema), decode(classes)
@@ -103,7 +105,7 @@ def read_model(file: BinaryIO) -> SavedModel:
         _check_classes(classes, max(outputs, 2))
     estimator = None if stored_estimator is None else _decode_estimator(stored_estimator)
     curves = _decode_curves(curves, forest.round_count)
-    return SavedModel(forest, link, schema, classes, averaged, curves, estimator)
+    return SavedModel(forest, link, schema, classes, averaged, curves, had_offsets, estimator)
 
 
 def _decode_curves(stored: list[Any], round_count: int) -> dict[str, dict[str, list[float]]]:

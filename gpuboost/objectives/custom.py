@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.memory import card_of
+from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array, Backend, Problem
 from gpuboost.errors import prefixed_errors
 
@@ -27,7 +27,7 @@ def custom_derivatives(
     derivatives = []
     for name, given in zip(("gradients", "hessians"), answer, strict=True):
         with prefixed_errors(f"{where} returned {name} that are not an array"):
-            values = given if card_of(given) is not None else np.asarray(given)
+            values = np.asarray(given) if card_of(given) is None else adopt_gpu_array(given)
         if values.shape != scores.shape or values.dtype.kind not in "biuf":
             raise ValueError(
                 f"{where} returned {name} of shape {values.shape} and dtype {values.dtype}, "

@@ -26,7 +26,7 @@ PLAIN_FLAGS = ("-O2",)
 # -Og neither moves a load out from under its condition nor duplicates code. The first would
 # invent races, and the second would split warp instructions.
 CHECK_FLAGS = (
-    *("-Og", "-g1", "-fsanitize=thread,alignment,shift-exponent,float-cast-overflow"),
+    *("-Og", "-g1", "-gdwarf-4", "-fsanitize=thread,alignment,shift-exponent,float-cast-overflow"),
     "--param=tsan-instrument-func-entry-exit=0",
 )
 
