@@ -12,7 +12,7 @@ from gpuboost.backends import selection
 from gpuboost.backends.cuda import source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
-from gpuboost.backends.protocol import Tuning
+from gpuboost.backends.rules import Tuning
 from gpuboost.data import cuts
 from gpuboost.layout import LEAF
 

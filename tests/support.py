@@ -26,7 +26,7 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Tuning
+from gpuboost.backends.rules import Tuning
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable

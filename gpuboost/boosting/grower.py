@@ -2,7 +2,8 @@
 
 from collections import deque
 
-from gpuboost.backends.protocol import TreeRules, Workspace
+from gpuboost.backends.protocol import Workspace
+from gpuboost.backends.rules import TreeRules
 from gpuboost.tracing import phase
 from gpuboost.tree import GrownTree
 

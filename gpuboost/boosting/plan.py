@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost import layout
-from gpuboost.backends.protocol import FeatureRules, Plan, Sampling, TreeRules
+from gpuboost.backends.rules import FeatureRules, Plan, Sampling, TreeRules
 from gpuboost.data.schema import Schema
 from gpuboost.edges import Edges
 from gpuboost.limits import require_within

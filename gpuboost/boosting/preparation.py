@@ -11,7 +11,8 @@ from numbers import Real
 
 import numpy as np
 
-from gpuboost.backends.protocol import Array, Backend, Bins, Plan, Storage
+from gpuboost.backends.protocol import Array, Backend, Bins, Storage
+from gpuboost.backends.rules import Plan
 from gpuboost.booster import Booster
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.plan import make_plan

@@ -10,7 +10,8 @@ from gpuboost.backends.cpu import binning, links, metrics, predict, values
 from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array, Bins, Plan, Problem, Storage, Table, Tuning
+from gpuboost.backends.protocol import Array, Bins, Problem, Storage, Table
+from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.edges import Edges
 from gpuboost.layout import Link
 from gpuboost.tree import Forest

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpuboost.backends.cpu.plan import Node
-from gpuboost.backends.protocol import FeatureRules
+from gpuboost.backends.rules import FeatureRules
 
 
 def allowed_features(

@@ -7,7 +7,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.newton import newton_steps
 from gpuboost.backends.cpu.search import BestSplit
-from gpuboost.backends.protocol import TreeRules
+from gpuboost.backends.rules import TreeRules
 from gpuboost.layout import ROOT_PATH
 from gpuboost.randomness import hash_counter
 

@@ -8,7 +8,8 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.sampling import RowSample
-from gpuboost.backends.protocol import Problem, TreeRules
+from gpuboost.backends.protocol import Problem
+from gpuboost.backends.rules import TreeRules
 from gpuboost.layout import EXPONENT_VALUES, LIMB_BITS
 from gpuboost.workers import slices
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.links import sum_in_order
-from gpuboost.backends.protocol import Sampling
+from gpuboost.backends.rules import Sampling
 from gpuboost.randomness import hash_counter
 from gpuboost.workers import slices
 

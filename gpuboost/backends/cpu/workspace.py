@@ -12,7 +12,8 @@ from gpuboost.backends.cpu.plan import Node, plan_round
 from gpuboost.backends.cpu.quantise import Quantised, quantise
 from gpuboost.backends.cpu.split import SplitFinder
 from gpuboost.backends.cpu.walk import CpuWalker
-from gpuboost.backends.protocol import Bins, Plan, Problem, Tuning
+from gpuboost.backends.protocol import Bins, Problem
+from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.layout import Loss
 from gpuboost.randomness import hash_counter
 from gpuboost.tree import GrownTree

@@ -12,7 +12,8 @@ from gpuboost.backends.cuda.launches import problem_arguments
 from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
-from gpuboost.backends.protocol import Array, Bins, Plan, Problem, Storage, Table, Tuning
+from gpuboost.backends.protocol import Array, Bins, Problem, Storage, Table
+from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.edges import Edges
 from gpuboost.layout import ROWS_PER_THREAD, SUM_LIMBS, Link
 from gpuboost.sorting import to_keys

@@ -8,7 +8,8 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda.binning import bins_shape
 from gpuboost.backends.cuda.source import DOUBLE2, INT2
-from gpuboost.backends.protocol import Plan, Storage, TreeRules, Tuning
+from gpuboost.backends.protocol import Storage
+from gpuboost.backends.rules import Plan, TreeRules, Tuning
 
 _USABLE_SHARE = 0.9  # of the free memory; the rest is for rounding, graphs and other programs
 _POOL_BYTES = 2**32  # beyond this, rebuilding a histogram now and then is the better deal

@@ -10,7 +10,8 @@ from gpuboost import layout
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.budget import Sizes
 from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate, upload_records
-from gpuboost.backends.protocol import Plan, Problem, Storage
+from gpuboost.backends.protocol import Problem, Storage
+from gpuboost.backends.rules import Plan
 
 _OPTIONAL_BUFFERS = "amplified priorities in_tree candidate_subsets order_subsets grown_subsets"
 

@@ -12,7 +12,8 @@ from gpuboost.backends.cuda.kernels import Launcher
 from gpuboost.backends.cuda.launches import allocate_arguments, radix_selection, tree_launches
 from gpuboost.backends.cuda.transfer import pinned_array
 from gpuboost.backends.cuda.walk import CudaWalker
-from gpuboost.backends.protocol import Array, Bins, Plan, Problem
+from gpuboost.backends.protocol import Array, Bins, Problem
+from gpuboost.backends.rules import Plan
 from gpuboost.tree import GrownTree
 
 
