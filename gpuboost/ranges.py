@@ -25,6 +25,12 @@ def owners_of(starts: Any, xp: ModuleType = np) -> Any:
     return xp.cumsum(count_each(starts[1:], int(starts[-1]) + 1, xp)[:-1])
 
 
+def gathered_ranges(firsts: Any, starts: Any, xp: ModuleType = np) -> tuple[Any, Any]:
+    """For ranges that move from `firsts` to `starts`: each element's range, and its old place."""
+    owners = owners_of(starts, xp)
+    return owners, (firsts - starts[:-1])[owners] + xp.arange(len(owners))
+
+
 def concatenated_ranges(firsts: np.ndarray, lengths: np.ndarray) -> np.ndarray:
     """first, first + 1, ... for each range in turn."""
     starts = starts_of(lengths)

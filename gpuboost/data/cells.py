@@ -11,7 +11,7 @@ from gpuboost.data.sparse import read_entries
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.layout import MISSING_BIN, NONE
-from gpuboost.ranges import count_each, owners_of, starts_of
+from gpuboost.ranges import count_each, gathered_ranges, starts_of
 
 
 class CellFinder:
@@ -88,6 +88,5 @@ def take_rows(backend: Backend, bins: Bins, rows: Array) -> Bins:
         return Bins(bins.storage, columns)
     xp, firsts = backend.xp, bins.row_starts[rows]
     starts = starts_of(bins.row_starts[1:][rows] - firsts, xp)
-    owners = owners_of(starts, xp)
-    entries = bins.entries[(firsts - starts[:-1])[owners] + xp.arange(len(owners))]
-    return Bins(bins.storage, columns, starts, entries)
+    _, places = gathered_ranges(firsts, starts, xp)
+    return Bins(bins.storage, columns, starts, bins.entries[places])

@@ -11,7 +11,7 @@ import numpy as np
 from gpuboost.backends.memory import card_of, module_on, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.tables import BaseTable, RecodedTable, Rows
-from gpuboost.ranges import count_each, owners_of, starts_of
+from gpuboost.ranges import count_each, gathered_ranges, starts_of
 
 _DROPPED = -1
 
@@ -96,9 +96,7 @@ class SparseTable(BaseTable):
     def _entries(self, rows: Rows) -> tuple[Entries, int]:
         with module_on(self.card) as xp:
             firsts, lengths = self._spans(rows)
-            starts = starts_of(lengths, xp)
-            owners = owners_of(starts, xp)
-            places = (firsts - starts[:-1])[owners] + xp.arange(len(owners))
+            owners, places = gathered_ranges(firsts, starts_of(lengths, xp), xp)
             features = self.feature_of_column[self.stored_columns[places]]
             if self.shape[1] < len(self.feature_of_column):
                 kept = xp.flatnonzero(features != _DROPPED)

@@ -5,10 +5,10 @@ from fractions import Fraction
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import portable_exp
+from gpuboost.backends.cpu.links import tame_exp
 from gpuboost.backends.protocol import Array, Backend, exact_sum
 from gpuboost.data.targets import Targets
-from gpuboost.layout import TAME_EXP_LIMIT, Link, Loss
+from gpuboost.layout import Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.objectives.refit import robust_centres
 
@@ -29,8 +29,8 @@ def initial_scores(backend: Backend, objective: Objective, targets: Targets) -> 
         observed, expected = values, None
         if offsets is not None:
             power = objective.parameter
-            observed = values * portable_exp(xp.minimum((1 - power) * offsets, TAME_EXP_LIMIT), xp)
-            expected = portable_exp(xp.minimum((2 - power) * offsets, TAME_EXP_LIMIT), xp)
+            observed = values * tame_exp((1 - power) * offsets, xp)
+            expected = tame_exp((2 - power) * offsets, xp)
         rate = _total(backend, targets, observed) / _total(backend, targets, expected)
         if rate == 0:
             raise ValueError(f"Every y is 0, so the {objective.name} loss has no best score.")

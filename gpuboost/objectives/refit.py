@@ -4,11 +4,11 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
-from gpuboost.backends.cpu.links import apply_link
+from gpuboost.backends.cpu.arithmetic import portable_log
+from gpuboost.backends.cpu.links import apply_link, tame_exp
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Problem
-from gpuboost.layout import LEAF, TAME_EXP_LIMIT, Link, Loss
+from gpuboost.layout import LEAF, Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 from gpuboost.ranges import starts_of
@@ -31,7 +31,7 @@ def refitted_values(
         return robust_centres(xp, objective, targets - scores, weights, leaves, len(counts))
 
     def sums(factors: Array, exponents: Array) -> np.ndarray:
-        terms = factors * portable_exp(xp.minimum(exponents, TAME_EXP_LIMIT), xp)
+        terms = factors * tame_exp(exponents, xp)
         return _group_sums(xp, terms if weights is None else terms * weights, leaves, len(counts))
 
     if objective.loss == Loss.TWEEDIE:
@@ -50,11 +50,19 @@ def refitted_values(
     return np.asarray(steps)
 
 
+def _sort_groups(
+    xp: ModuleType, values: Array, groups: Array, group_count: int
+) -> tuple[Array, Array, Array]:
+    """The order by group and then value, the groups in that order, and where each starts."""
+    order = grouped(xp, ascending_order(xp, values), groups)
+    groups = groups[order].astype(np.int64)
+    return order, groups, xp.searchsorted(groups, xp.arange(group_count + 1))
+
+
 def _group_sums(xp: ModuleType, terms: Array, groups: Array, group_count: int) -> np.ndarray:
     """Of terms from 0 up. Each group has its own fixed point, so a light one keeps its digits."""
-    order = grouped(xp, ascending_order(xp, terms), groups)
-    terms, groups = terms[order], groups[order].astype(np.int64)
-    starts = xp.searchsorted(groups, xp.arange(group_count + 1))
+    order, groups, starts = _sort_groups(xp, terms, groups, group_count)
+    terms = terms[order]
     largest = xp.maximum(terms[xp.maximum(starts[1:] - 1, 0)], _LEAST)
     units, scale = to_units(xp, terms / largest[groups])
     before = starts_of(units, xp)[starts]
@@ -73,10 +81,8 @@ def robust_centres(
     """Each group's weighted quantile. For Huber's loss, the median after some steps towards the
     best value, each by the mean of the clipped residuals. An empty group gets any value."""
     groups = xp.zeros(len(residuals), np.int32) if groups is None else groups
-    order = grouped(xp, ascending_order(xp, residuals), groups)
-    residuals, groups = residuals[order], groups[order].astype(np.int64)
-    weights = None if weights is None else weights[order]
-    starts = xp.searchsorted(groups, xp.arange(group_count + 1))
+    order, groups, starts = _sort_groups(xp, residuals, groups, group_count)
+    residuals, weights = residuals[order], None if weights is None else weights[order]
     if weights is None:
         before, weight_scale = xp.arange(len(order) + 1), 1.0
     else:

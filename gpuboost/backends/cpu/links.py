@@ -1,5 +1,7 @@
 """Twin of links.cuh."""
 
+from types import ModuleType
+
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp
@@ -30,8 +32,8 @@ def apply_link(link: Link, scores: np.ndarray) -> np.ndarray:
     return softmax(scores) if link == Link.SOFTMAX else scores
 
 
-def tame_exp(x: np.ndarray) -> np.ndarray:
-    return portable_exp(np.minimum(x, TAME_EXP_LIMIT))
+def tame_exp(x: np.ndarray, xp: ModuleType = np) -> np.ndarray:
+    return portable_exp(xp.minimum(x, TAME_EXP_LIMIT), xp)
 
 
 def tweedie_terms(
