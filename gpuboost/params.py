@@ -53,13 +53,14 @@ class Params(DataParams):
     learning_rate: Annotated[float, Range(0, above_low=True)] = 0.1
     """Multiplies every leaf value."""
 
-    boosting_type: Literal["gbdt", "rf"] = "gbdt"
-    """'gbdt' fits each tree to what the earlier ones left. 'rf' averages independent trees, and
+    boosting_type: Literal["gbdt", "ordered", "rf"] = "gbdt"
+    """'gbdt' fits each tree to what the earlier ones left. 'ordered' does too, but judges splits by
+    gradients from models that were not fitted to the row. 'rf' averages independent trees, and
     needs subsample or a colsample below 1."""
 
-    grow_policy: Literal["leafwise", "depthwise"] = "leafwise"
+    grow_policy: Literal["leafwise", "depthwise", "symmetric"] = "leafwise"
     """'leafwise' takes the split with the highest gain next. 'depthwise' finishes each level
-    first. Both stop at num_leaves."""
+    first. 'symmetric' asks one question on each level. All stop at num_leaves."""
 
     num_leaves: Annotated[int, Range(2, MAX_LEAVES)] = 31
     """The most leaves in a tree."""
