@@ -13,6 +13,7 @@ from gpuboost.backends.cuda import source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
 from gpuboost.backends.rules import Tuning
+from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import cuts
 from gpuboost.layout import LEAF
 
@@ -63,6 +64,19 @@ def stored_cells() -> Iterator[list[int]]:
 
     with patch.object(CudaBackend, "open_workspace", watched):
         yield sizes
+
+
+@contextmanager
+def judging_scores() -> Iterator[list[np.ndarray]]:
+    """Collects the scores that each round's trees are grown from, in fits on the CPU."""
+    scores, prepare_round = [], Ensemble._prepare_round
+
+    def watched(self: Ensemble) -> None:
+        prepare_round(self)
+        scores.append(self._problem.scores.copy())
+
+    with patch.object(Ensemble, "_prepare_round", watched):
+        yield scores
 
 
 def kernel_names() -> set[str]:

@@ -67,6 +67,7 @@ def options_for(features: int) -> dict[str, Option]:
         "goss": Option({"data_sample_strategy": "goss", "learning_rate": 0.6}),
         "colsample_bytree": Option({"colsample_bytree": 0.5}),
         "colsample_bynode": Option({"colsample_bynode": 0.5}),
+        "ordered": Option({"boosting_type": "ordered"}),
         "rf": Option({"boosting_type": "rf", "subsample": 0.5}),
         "early_stopping": Option(_HELD_OUT | {"early_stopping_rounds": 10**7}),
         "auc": Option(_HELD_OUT | {"eval_metric": "auc"}, "classes"),

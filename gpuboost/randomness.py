@@ -16,6 +16,7 @@ class Purpose(IntEnum):
     TREE_FEATURES = 2
     NODE_FEATURES = 3
     HOLD_OUT = 4
+    ROW_ORDER = 5
 
 
 def hash_counter(key: int, counter: Any) -> Any:

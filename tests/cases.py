@@ -375,6 +375,11 @@ def _choose_bagging(case, rng):
             case.params |= {"boosting_type": "rf", "learning_rate": 0.1}
 
 
+def _choose_ordering(case, rng):
+    if rng.random() < 0.25:
+        case.params.setdefault("boosting_type", "ordered")
+
+
 def _choose_offsets(case, rng):
     is_forest = case.params.get("boosting_type") == "rf"
     if rng.random() < 0.2 and not (is_forest and case.loss in LOSSES[1:]):
@@ -421,6 +426,7 @@ STEPS = (
     _choose_objective,
     _choose_constraints,
     _choose_bagging,
+    _choose_ordering,
     _choose_offsets,
     _choose_evaluation,
     _choose_placement,

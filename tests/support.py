@@ -27,10 +27,12 @@ from gpuboost.backends.cuda import (
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.rules import Tuning
+from gpuboost.boosting import ordered, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
+from gpuboost.randomness import Purpose, hash_counter, stream_key
 from tests.emulator import emulate
 
 LIMITS = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
@@ -249,6 +251,23 @@ def recorded_samples():
 
     with patch.object(Ensemble, "_prepare_round", recording):
         yield samples
+
+
+# Ordered boosting
+
+
+def ordering_rules():
+    return SimpleNamespace(
+        order_count=prefixes.ORDER_COUNT,
+        smallest_prefix=prefixes.SMALLEST_PREFIX,
+        least_rows=ordered._LEAST_PREFIX_ROWS,
+    )
+
+
+def places_in_order(numbers, order, seed=0):
+    """Of rows or queries, from 0 to 1."""
+    key = stream_key(seed, Purpose.ROW_ORDER, order)
+    return hash_counter(key, numbers.astype(np.uint64)) / 2.0**64
 
 
 # Choices that change a model

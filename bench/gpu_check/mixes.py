@@ -132,6 +132,8 @@ def _with_options(mix: Mix) -> Mix:
     for option in drawn:
         options |= option if random.random() < 0.3 else {}
     offsets = not classes and random.random() < 0.3
+    if random.random() < 0.25:
+        options.setdefault("boosting_type", "ordered")
     return replace(mix, parameters=mix.parameters | options, offsets=offsets)
 
 

@@ -26,6 +26,7 @@ _LARGE = [
     Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
     Mix(Shape(300_000, 40, 0), _FEW_TREES | _SAMPLED | {"objective": "huber"}, weight_spread=0.5),
     Mix(Shape(100_000, 8, 0), _FEW_TREES | _SAMPLED | {"objective": "lambdarank"}),
+    Mix(Shape(300_000, 8, 3), _FEW_TREES | {"boosting_type": "ordered", "num_leaves": 600}),
 ]
 
 

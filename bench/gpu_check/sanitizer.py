@@ -38,6 +38,7 @@ _MIXES = [
     Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
     Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber", "validation_fraction": 0.3}),
     Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7}),
+    Mix(Shape(500, 3, 3), _TREES | GOSS | {"boosting_type": "ordered"}),
 ]
 _BIN_SAMPLE_ROWS = 2000  # a table of more rows is searched for rare values
 

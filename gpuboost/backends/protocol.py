@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
 from types import ModuleType
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -23,6 +23,7 @@ from gpuboost.layout import (
     LIMB_BITS,
     MAX_LIMBS,
     MAX_SUM_EXPONENT,
+    MIN_UNIT_EXPONENT,
     NONE,
     SUM_LIMB_BITS,
     Link,
@@ -144,6 +145,34 @@ class Bins:
         return int(self.columns.shape[1])
 
 
+@dataclass(frozen=True, kw_only=True)
+class Grouping:
+    """Puts the rows of each of some trees in groups, whose derivatives are to be summed."""
+
+    groups: Array
+    """(trees, rows) of int32. Along the rows, `groups // run_length` never falls."""
+    run_length: int
+    group_count: int
+    factors: Array | None
+    """What each row's derivatives are multiplied by, if anything. With 0 it is not counted."""
+    max_bits: int
+    """The `Problem.max_bits` of the most rows that a group can have."""
+
+
+class GroupSums(NamedTuple):
+    """Of int64, on the host."""
+
+    exponents: np.ndarray
+    """(2, groups): the biased exponents of the largest gradient and of the largest hessian."""
+    sums: np.ndarray
+    """(3, groups): of gradients and of hessians, in `group_units`, and of rows."""
+
+
+def group_units(exponents: np.ndarray, max_bits: int) -> np.ndarray:
+    powers = np.maximum(exponents - EXPONENT_BIAS + 1 - max_bits, MIN_UNIT_EXPONENT)
+    return np.asarray(np.ldexp(1.0, powers.astype(np.int32)))
+
+
 class Walker(Protocol):
     """Sends the rows of a binned table down trees."""
 
@@ -246,6 +275,12 @@ class Backend(Protocol):
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> Workspace: ...
 
     def open_walker(self, bins: Bins) -> Walker: ...
+
+    def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
+        """Fills (outputs, rows, 2) with the weighted gradients and hessians at the scores."""
+
+    def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
+        """Of (trees, rows, 2). It waits for the device."""
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         """Weighted, and scaled as the metric of that name is."""

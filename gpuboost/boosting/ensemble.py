@@ -8,24 +8,22 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Array, Problem, Walker
-from gpuboost.backends.queries import Queries
 from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.grower import Grower
+from gpuboost.boosting.ordered import OrderedModels
 from gpuboost.boosting.plan import max_step, refits_leaves, replaces_leaves
 from gpuboost.boosting.preparation import Setup, first_sums
+from gpuboost.boosting.steps import node_directions, scaled_steps
 from gpuboost.errors import prefixed_errors
-from gpuboost.layout import LEAF, RANKED_TOP
 from gpuboost.objectives.custom import custom_derivatives
 from gpuboost.objectives.initial import initial_scores
 from gpuboost.objectives.metrics import Evaluator, Result
+from gpuboost.objectives.ranking import ranking_queries
 from gpuboost.objectives.refit import forest_values, refitted_values, settle
 from gpuboost.randomness import Purpose, stream_key
 from gpuboost.tracing import phase
 from gpuboost.tree import Forest, GrownTree
-
-# Far above any target, and far enough below overflow that the next round's gradients are finite.
-_DIVERGED = 1e140
 
 Results = dict[str, list[Result]]
 """For each evaluation set."""
@@ -64,9 +62,7 @@ class Ensemble:
 
         queries = None
         if objective.is_ranking and objective.function is None:
-            keys = train.tie_breaks, targets.values, targets.weights
-            ties = [key for key in keys if key is not None]
-            queries = Queries(backend.xp, targets.queries, targets.values, RANKED_TOP, ties)
+            queries = ranking_queries(backend.xp, targets, train.tie_breaks)
         # Each tree of a forest starts from the initial scores.
         fresh = self._averaged or train.earlier_sums is None
         self._problem = Problem(
@@ -78,6 +74,9 @@ class Ensemble:
             queries=queries,
         )
         self._plan = setup.plan(len(targets.values))
+        self._ordered = None
+        if setup.params.boosting_type == "ordered":  # first, as the workspace takes what is free
+            self._ordered = OrderedModels(setup, self._plan, train, self._problem)
         self._workspace = backend.open_workspace(train.bins, self._problem, self._plan)
         self._grower = Grower(self._workspace, self._plan.rules)
 
@@ -91,7 +90,10 @@ class Ensemble:
         for first in range(0, self._problem.output_count, self._workspace.tree_count):
             grown = self._grower.grow(first, key)
             with phase("update scores"):
-                self._finish_trees(grown, first, learning_rate)
+                if self._ordered:
+                    self._ordered.add_trees(self._workspace, grown, first, learning_rate)
+                else:
+                    self._finish_trees(grown, first, learning_rate)
             trees += grown
         with phase("evaluate"):
             for own in self._tracked.values():
@@ -143,19 +145,24 @@ class Ensemble:
 
     def _prepare_round(self) -> None:
         workspace, setup, sampling = self._workspace, self._setup, self._plan.sampling
+        number = self.round_count + 1
         with phase("gradients"):
+            if self._ordered:
+                self._ordered.start_round(number)
             if function := setup.objective.function:
-                number = self.round_count + 1
                 workspace.set_gradients(
                     *custom_derivatives(setup.backend, function, self._problem, number)
                 )
             elif not (self._averaged and self._rounds):
                 workspace.compute_gradients()
         # Gradients say little about a row until the model has taken one full step.
-        is_early = self.round_count + 1 <= 1 / float(setup.params.learning_rate)
+        is_early = number <= 1 / float(setup.params.learning_rate)
         if sampling and not (sampling.top_count and is_early):
             with phase("sample"):
                 workspace.sample_rows(self._key(Purpose.ROW_SAMPLE))
+        if self._ordered:
+            with phase("gradients"):
+                self._ordered.compute_gradients(workspace)
         features = self._plan.features
         if features.tree_share < 1:
             every, key = np.ones(len(features.features), bool), self._key(Purpose.TREE_FEATURES)
@@ -174,12 +181,8 @@ class Ensemble:
             values = tree.nodes["value"]
             if replaces_leaves(self._setup.params, objective):
                 values[:] = self._replaced_values(tree.nodes, output, leaves)
-            values[:] = (values if self._averaged else values * learning_rate) + 0.0
-            if not np.abs(values).max() < _DIVERGED:
-                raise ValueError(
-                    f"Training diverged in round {self.round_count + 1}. "
-                    f"Lower learning_rate, which is {learning_rate}."
-                )
+            rate = 1.0 if self._averaged else learning_rate
+            values[:] = scaled_steps(values, rate, self.round_count + 1)
         scores = self._problem.scores[first : first + len(trees)]
         if self._averaged:
             return
@@ -202,9 +205,8 @@ class Ensemble:
             values = refitted_values(
                 setup.backend.xp, setup.params, setup.objective, own, leaves[rows], nodes["count"]
             )
-        bound, features = max_step(setup.params, setup.objective), nodes["feature"]
-        is_ordered = (features != LEAF) & (nodes["bin"] <= setup.binning.edges.counts[features])
-        directions = self._plan.features.features["direction"][features] * is_ordered
+        bound = max_step(setup.params, setup.objective)
+        directions = node_directions(nodes, self._plan, setup.binning.edges)
         return settle(nodes, values.clip(-bound, bound), directions)
 
     def _sums_of(self, examples: Examples) -> Array:

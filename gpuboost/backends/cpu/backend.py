@@ -6,14 +6,23 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu import binning, links, metrics, predict, values
+from gpuboost.backends.cpu import (
+    binning,
+    gradients,
+    groups,
+    links,
+    metrics,
+    predict,
+    ranking,
+    values,
+)
 from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array, Bins, Problem, Storage, Table
+from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.edges import Edges
-from gpuboost.layout import Link
+from gpuboost.layout import Link, Loss
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
@@ -75,6 +84,15 @@ class CpuBackend:
 
     def open_walker(self, bins: Bins) -> CpuWalker:
         return CpuWalker(bins)
+
+    def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
+        if problem.loss == Loss.LAMBDARANK:
+            ranking.compute_gradients(problem, derivatives.transpose(2, 0, 1), self._workers)
+        else:
+            gradients.compute_gradients(problem, derivatives.transpose(2, 0, 1))
+
+    def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
+        return groups.sum_groups(derivatives, grouping)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         return metrics.row_losses(problem, link)

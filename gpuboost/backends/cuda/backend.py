@@ -5,17 +5,18 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, predict, runtime
+from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime
 from gpuboost.backends.cuda.budget import Sizes, choose_sizes
-from gpuboost.backends.cuda.kernels import Launcher
+from gpuboost.backends.cuda.kernels import Launcher, Records
 from gpuboost.backends.cuda.launches import problem_arguments
+from gpuboost.backends.cuda.source import DOUBLE2
 from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
-from gpuboost.backends.protocol import Array, Bins, Problem, Storage, Table
+from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.edges import Edges
-from gpuboost.layout import ROWS_PER_THREAD, SUM_LIMBS, Link
+from gpuboost.layout import ROWS_PER_THREAD, SUM_LIMBS, Link, Loss
 from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
@@ -115,6 +116,17 @@ class CudaBackend:
 
     def open_walker(self, bins: Bins) -> CudaWalker:
         return CudaWalker(self._launcher, bins)
+
+    def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
+        pairs = Records(DOUBLE2, derivatives)
+        if problem.loss == Loss.LAMBDARANK:
+            ranking.compute_gradients(self._launcher, problem, pairs)
+        else:
+            arguments = problem_arguments(problem) | {"derivatives": pairs}
+            self._launcher.over("gradients.compute_gradients", problem.row_count, arguments)()
+
+    def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
+        return groups.sum_groups(self._launcher, derivatives, grouping)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         losses = self.xp.empty(problem.row_count, np.float64)
