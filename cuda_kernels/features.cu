@@ -5,7 +5,9 @@
 //          with a bit for each group that holds the feature; tree_keys [tree]; drawn_columns
 //          [drawn_count]; drawn_bins [tile][row_count][drawn_width]; the rest as in plan.cu.
 // Threads: limit_features has one block per new node, and gather_columns one thread per row.
-// Order:   a node's draws are hashes of its path and of the user's number for the feature.
+//          A symmetric tree has one block and one row of gains, which stand for its whole level.
+// Order:   a node's draws are hashes of its path and of the user's number for the feature. A level
+//          has its number in place of a path.
 
 #include "arithmetic.cuh"
 #include "threads.cuh"
@@ -19,22 +21,24 @@ limit_features(const Progress* __restrict__ progress, const Node* __restrict__ c
                const FeatureRule* __restrict__ feature_rules, int feature_count,
                const u8* __restrict__ in_tree, const u64* __restrict__ feature_groups,
                int group_words, double node_share, const u64* __restrict__ tree_keys,
-               double* gains) {
+               int symmetric, double* gains) {
   static_assert(MAX_GROUP_WORDS <= ROW_THREADS, "each word of groups has a thread");
   __shared__ u64 open_groups[MAX_GROUP_WORDS];  // those that hold every feature on the path
   const i64 tree = blockIdx.y, child = tree * 2 * batch_size + blockIdx.x;
   if (blockIdx.x >= progress[tree].child_count) return;
   const Node* order = orders + (2 * tree + progress[tree].rounds % 2) * order_size;
-  const int parent = children[child].parent;
-  const bool is_constrained = group_words > 0 && parent >= 0;
-  gains += child * feature_count;
+  // A node answers to the splits on its path, and a level to all of the tree's.
+  const int nearest = symmetric ? progress[tree].node_count - 1 : children[child].parent >> 1;
+  const bool is_constrained = group_words > 0 && nearest >= 0;
+  gains += (tree * gridDim.x + blockIdx.x) * feature_count;
 
   int sole_feature = NONE;  // a feature in no group may still follow itself
   if (is_constrained) {
-    sole_feature = order[parent >> 1].feature;
+    sole_feature = order[nearest].feature;
     u64 open = ~0ULL;
-    for (int link = parent; link >= 0; link = order[link >> 1].parent) {
-      const i64 feature = order[link >> 1].feature;
+    for (int above = nearest; above >= 0;
+         above = symmetric ? above - 1 : order[above].parent >> 1) {
+      const i64 feature = order[above].feature;
       if (feature != sole_feature) sole_feature = NONE;
       if (threadIdx.x < group_words) open &= feature_groups[feature * group_words + threadIdx.x];
     }
@@ -42,7 +46,7 @@ limit_features(const Progress* __restrict__ progress, const Node* __restrict__ c
     __syncthreads();
   }
 
-  const u64 key = tree_keys[tree] ^ children[child].path;
+  const u64 key = tree_keys[tree] ^ (symmetric ? progress[tree].rounds : children[child].path);
   const auto draw_of = [&](int feature) { return hash_counter(key, feature_rules[feature].id); };
   int own_count = 0;
   for (int feature = threadIdx.x; feature < feature_count; feature += blockDim.x) {

@@ -16,8 +16,8 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 #include "newton.cuh"
+#include "plan.cuh"
 
-constexpr int NO_SLOT = -1;
 constexpr int UNPLACED = 0x7fffffff;
 
 struct Priority {
@@ -38,26 +38,6 @@ __device__ __forceinline__ bool beats(Priority a, Priority b) {
   return a.gain > b.gain || (a.gain == b.gain && a.path < b.path);
 }
 
-__device__ __forceinline__ Node unsplit_node(Sums total, Bounds bounds, u64 path, int parent,
-                                             int depth, int begin, int slot) {
-  return {0.0, path, bounds, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
-}
-
-// Under a monotone constraint, the middle of the children's values divides all that grows below.
-__device__ __forceinline__ Bounds child_bounds(const Node& node, int side, int direction,
-                                               int bin_count, const Scales& scales) {
-  Bounds bounds = node.bounds;
-  if (direction == 0 || node.bin == bin_count - 1) return bounds;
-  const double middle = 0.5 * (newton_step(node.left, scales, bounds).value +
-                               newton_step(node.total - node.left, scales, bounds).value);
-  if ((direction > 0) == (side == 1)) {
-    bounds.lower = middle;
-  } else {
-    bounds.upper = middle;
-  }
-  return bounds;
-}
-
 // By a warp: gives a child its best feature, and finds the first node after its parent that it
 // beats, which is when best-first growth would take it.
 __device__ __forceinline__ void place_child(Node* child, int index, const double* gains,
@@ -65,15 +45,8 @@ __device__ __forceinline__ void place_child(Node* child, int index, const double
                                             const Node* order, int node_count, int max_depth,
                                             int min_child_samples, int depthwise,
                                             Arrivals& arrivals) {
-  double gain = 0.0;
-  int feature = 0;
-  for (int f = lane_index(); f < feature_count; f += WARP_SIZE) {
-    if (gains[f] > gain) {
-      gain = gains[f];
-      feature = f;
-    }
-  }
-  warp_best(gain, feature);
+  double gain;
+  const int feature = best_feature(gains, feature_count, gain);
   const Priority priority = {gain, child->path, depthwise * child->depth};
   int gap = UNPLACED;
   for (int first = (child->parent >> 1) + 1; gain > 0.0 && gap == UNPLACED; first += WARP_SIZE) {
@@ -234,45 +207,17 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
       choose_batch(order, node_count, order_size, batch_size, slots_in_use + tree * slot_count,
                    slot_count, batch, free_slots);
 
-  // The larger child takes over its parent's histogram. Without one, both are built from rows.
-  const int index = threadIdx.x;
-  Node* node = index < split_count ? order + batch[index] : nullptr;
-  const int count = node ? (int)node->total.count : 0;
-  const int left_count = node ? (int)node->left.count : 0;
-  const bool subtracts = node && node->slot != NO_SLOT;
-  const int built_rows = subtracts ? min(left_count, count - left_count) : count;
-  const int own_builds = !node ? 0 : subtracts ? 1 : 2;
-  const BlockSum chunks = block_sum(divide_up(count, CHUNK_ROWS));
-  const BlockSum build_indices = block_sum(own_builds);
-  const BlockSum build_offsets = block_sum((i64)built_rows + own_builds * BUILD_OVERHEAD);
-  if (index == 0) {
-    progress[tree] = {build_offsets.total, node_count, split_count, 2 * split_count,
-                      (int)build_indices.total, (int)chunks.total, before.rounds + 1};
-  }
-  if (!node) return;
-
-  node->expanded = 1;
-  splits[tree * batch_size + index] = {(int)chunks.before, node->begin, count, left_count,
-                                       node->depth, node->feature, node->bin, node->missing_left,
-                                       (start + batch[index]) * SUBSET_SIZE};
-  split_tallies[tree * batch_size + index] = 0;
-  const int larger_side = left_count <= count - left_count;
-  int next_build = (int)build_indices.before;
-  i64 offset = build_offsets.before;
-  for (int side = 0; side < 2; ++side) {
-    const Sums total = side ? node->total - node->left : node->left;
-    const int begin = node->begin + side * left_count;
-    const bool inherits = subtracts && side == larger_side;
-    const int slot = inherits ? node->slot : free_slots[next_build];
-    const Bounds bounds = child_bounds(*node, side, feature_rules[node->feature].direction,
-                                       features[node->feature].bin_count, scales[tree]);
-    children[2 * index + side] =
-        unsplit_node(total, bounds, hash_counter(node->path, side), 2 * batch[index] + side,
-                     node->depth + 1, begin, slot);
-    sibling_slots[first_child + 2 * index + side] =
-        inherits ? free_slots[build_indices.before] : NO_SLOT;
-    if (inherits) continue;
-    builds[first_child + next_build++] = {offset, begin, (int)total.count, node->depth + 1, slot};
-    offset += total.count + BUILD_OVERHEAD;
-  }
+  const int index = threadIdx.x, position = index < split_count ? batch[index] : 0;
+  Node* node = index < split_count ? order + position : nullptr;
+  if (node) node->expanded = 1;
+  const Work work = {splits + tree * batch_size, split_tallies + tree * batch_size, children,
+                     sibling_slots + first_child, builds + first_child};
+  const Expansion own = {node, position, (start + position) * SUBSET_SIZE, index, 2 * index};
+  Progress after = expand(own, work, features, feature_rules, scales[tree],
+                          [&](int build) { return free_slots[build]; });
+  after.node_count = node_count;
+  after.split_count = split_count;
+  after.child_count = 2 * split_count;
+  after.rounds = before.rounds + 1;
+  if (index == 0) progress[tree] = after;
 }

@@ -8,6 +8,8 @@ MAX_BINS = 2**30
 """Of all columns together."""
 MAX_CLASSES = 10_000
 MAX_LEAVES = 2**17
+MAX_SYMMETRIC_DEPTH = 10
+"""One block plans a level, with a thread for each of its nodes."""
 MAX_TARGET = 1e100
 MAX_WEIGHT_RATIO = 1e50
 """Of the largest weight to the median."""

@@ -71,6 +71,7 @@ OPTIONS = {
     "class_weight": ("softmax", {"class_weight": "balanced"}),
     "lambdarank": ("lambdarank", {}),
     "depthwise": ("squared_error", {"grow_policy": "depthwise"}),
+    "symmetric": ("squared_error", {"grow_policy": "symmetric"}),
     "monotone": ("squared_error", {"monotone_constraints": {0: 1}}),
     "interaction": ("squared_error", {"interaction_constraints": [[0, 2], [1, 3]]}),
     "max_delta_step": ("squared_error", {"max_delta_step": 3.0}),
@@ -366,6 +367,11 @@ def _choose_constraints(case, rng):
         case.params["interaction_constraints"] = groups
 
 
+def _choose_symmetry(case, rng):
+    if rng.random() < 0.2:
+        case.params["grow_policy"] = "symmetric"
+
+
 def _choose_bagging(case, rng):
     case.params["colsample_bytree"] = pick(rng, 1, 1, 1, 0.1, 0.45, 0.9)
     case.params["colsample_bynode"] = pick(rng, 1, 1, 1, 0.05, 0.6)
@@ -420,6 +426,7 @@ STEPS = (
     _choose_sampling,
     _choose_objective,
     _choose_constraints,
+    _choose_symmetry,
     _choose_bagging,
     _choose_offsets,
     _choose_evaluation,

@@ -20,6 +20,8 @@ class TreeRules:
     reg_lambda: float
     max_step: float
     depthwise: bool
+    symmetric: bool
+    """If so, `max_depth` counts the levels, and `num_leaves` is 2 to that power."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,9 +85,9 @@ class Tuning:
     """Choices that change time and memory, never the model. None leaves one to the backend."""
 
     batch_size: int | None = None
-    """Nodes that a tree expands in one round."""
+    """Nodes that a tree expands in one round. A symmetric tree always takes its whole level."""
     histogram_slots: int | None = None
-    """Histograms that a tree may hold; at least 2."""
+    """Histograms that a tree may hold; at least 2. A symmetric tree holds all that it needs."""
     tree_count: int | None = None
     """Trees that grow together."""
     column_copy: bool | None = None

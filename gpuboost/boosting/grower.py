@@ -1,4 +1,4 @@
-"""The tree grower: leaf-wise growth in rounds, on any backend."""
+"""The tree grower: growth in rounds, on any backend."""
 
 from collections import deque
 
@@ -12,6 +12,7 @@ _REMEMBERED_TREES = 8
 
 class Grower:
     """Gives the trees of one-at-a-time best-first growth, but expands many nodes in a round.
+    In a symmetric tree a round is a level.
 
     Only the device knows when a tree is finished, and asking makes the host wait. So the grower
     queues as many rounds as recent trees took before it asks; a spare round costs next to nothing.
@@ -28,7 +29,8 @@ class Grower:
 
         self._grow_round = workspace.record(grow_round)
         depth = min(2 * rules.num_leaves.bit_length(), rules.max_depth)
-        self._first_guess = max(depth, rules.num_leaves // workspace.batch_size)
+        batches = 0 if rules.symmetric else rules.num_leaves // workspace.batch_size
+        self._first_guess = max(depth, batches)
         self._recent_rounds: deque[int] = deque(maxlen=_REMEMBERED_TREES)
 
     def grow(self, first_output: int, random_key: int) -> list[GrownTree]:

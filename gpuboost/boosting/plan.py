@@ -11,7 +11,7 @@ from gpuboost import layout
 from gpuboost.backends.rules import FeatureRules, Plan, Sampling, TreeRules
 from gpuboost.data.schema import Schema
 from gpuboost.edges import Edges
-from gpuboost.limits import require_within
+from gpuboost.limits import MAX_SYMMETRIC_DEPTH, require_within
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 
@@ -58,16 +58,37 @@ def max_step(params: Params, objective: Objective) -> float:
     return math.inf if replaces_leaves(params, objective) else objective.default_max_step
 
 
+def symmetric_depth(params: Params) -> int | None:
+    """The levels of a symmetric tree, or None under another policy. Too many are refused."""
+    if params.grow_policy != "symmetric":
+        return None
+    depth, max_depth = int(params.num_leaves).bit_length() - 1, int(params.max_depth or -1)
+    depth = min(depth, max_depth) if max_depth > 0 else depth
+    if depth > MAX_SYMMETRIC_DEPTH:
+        raise ValueError(
+            f"A symmetric tree can have {MAX_SYMMETRIC_DEPTH} levels, but num_leaves and max_depth "
+            f"ask for {depth}. Set max_depth to {MAX_SYMMETRIC_DEPTH} or less."
+        )
+    return depth
+
+
+def _tree_size(params: Params, most_leaves: int) -> tuple[int, int]:
+    """The leaves and the depth."""
+    if depth := symmetric_depth(params):
+        # Nodes skip levels, so even a few rows can use them all.
+        return 2**depth, depth
+    # More leaves than the rows or the depth allow would only take memory.
+    num_leaves = min(int(params.num_leaves), max(most_leaves, 2))
+    max_depth = min(int(params.max_depth or -1), num_leaves)
+    return (min(num_leaves, 2**max_depth), max_depth) if max_depth > 0 else (num_leaves, num_leaves)
+
+
 def _tree_rules(params: Params, objective: Objective, row_count: int) -> TreeRules:
     min_child_samples = max(int(params.min_child_samples), 1)
-    # More leaves than the rows or the depth allow would only take memory.
-    num_leaves = min(int(params.num_leaves), max(row_count // min_child_samples, 2))
-    max_depth = min(int(params.max_depth or -1), num_leaves)
-    if max_depth > 0:
-        num_leaves = min(num_leaves, 2**max_depth)
+    num_leaves, max_depth = _tree_size(params, row_count // min_child_samples)
     return TreeRules(
         num_leaves=num_leaves,
-        max_depth=max_depth if max_depth > 0 else num_leaves,
+        max_depth=max_depth,
         min_child_samples=min_child_samples,
         min_child_weight=float(params.min_child_weight) * objective.hessian_scale,
         min_split_gain=float(params.min_split_gain),
@@ -76,6 +97,7 @@ def _tree_rules(params: Params, objective: Objective, row_count: int) -> TreeRul
         # Where the values are replaced, the bound is for those and not for the search.
         max_step=math.inf if replaces_leaves(params, objective) else max_step(params, objective),
         depthwise=params.grow_policy == "depthwise",
+        symmetric=params.grow_policy == "symmetric",
     )
 
 

@@ -1,6 +1,7 @@
 """Twin of plan.cu."""
 
 from bisect import insort
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -43,6 +44,12 @@ class Node:
             Node(total, bounds[side], hash_counter(self.path, side), self.depth + 1, self, side)
             for side, total in enumerate(totals)
         ]
+
+    def ancestors(self) -> Iterator["Node"]:
+        node = self
+        while node.parent:
+            node = node.parent
+            yield node
 
     def release(self) -> None:
         self.rows = self.histogram = self.allowed = None

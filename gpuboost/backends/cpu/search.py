@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.newton import newton_steps
-from gpuboost.layout import NONE, ROUNDING_NOISE
+from gpuboost.layout import MISSING_BIN, NO_LEVEL, NONE, ROUNDING_NOISE, SUBSET_SIZE
 
 
 class BestSplit(NamedTuple):
@@ -16,6 +16,14 @@ class BestSplit(NamedTuple):
     missing_left: bool
     left: np.ndarray
     subset: np.ndarray | None = None
+
+
+def subset_of(bins: np.ndarray) -> np.ndarray:
+    """Ascending bins as a split stores them, which is without the missing one."""
+    bins = bins[bins != MISSING_BIN]
+    subset = np.full(SUBSET_SIZE, NO_LEVEL, np.int32)
+    subset[: len(bins)] = bins
+    return subset
 
 
 class Block:
@@ -65,6 +73,24 @@ class Parents:
     allowed: np.ndarray | None
     """(nodes, features of the block), unless all are allowed."""
     scales: np.ndarray
+
+    def checked_gains(
+        self,
+        left: np.ndarray,
+        owners: np.ndarray,
+        least_rows: int,
+        directions: np.ndarray | None = None,
+        smoothing: float = 0.0,
+    ) -> np.ndarray:
+        """`gains`, and 0 where a side has too few rows."""
+        most_rows = (self.totals[2] - least_rows).take(owners)
+        chosen = np.flatnonzero((left[2] >= least_rows) & (left[2] <= most_rows))
+        directions = None if directions is None else directions.take(chosen)
+        gains = np.zeros(len(owners))
+        gains[chosen] = self.gains(
+            left[:2].take(chosen, axis=1), owners.take(chosen), directions, smoothing
+        )
+        return gains
 
     def gains(
         self,

@@ -2,44 +2,25 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import pairwise
 
 import numpy as np
 
 from gpuboost.backends.cpu.plan import Node
+from gpuboost.backends.cpu.scan import Scanner
 from gpuboost.backends.cpu.search import BestSplit, Block, Parents
 from gpuboost.backends.cpu.subsets import find_subsets
-from gpuboost.layout import BYTE_VALUES
-from gpuboost.workers import Workers, slices
-
-_CALL_CELLS = 2**15
-_THREADED_BLOCKS = 8
 
 
 class SplitFinder:
-    def __init__(
-        self, features: np.ndarray, directions: np.ndarray, min_child_samples: int, workers: Workers
-    ) -> None:
-        self._min_child_samples, self._workers = min_child_samples, workers
-        self._is_constrained = bool(directions.any())
-        # The search for thresholds would only waste time on a feature with very many levels.
-        is_wide = features["bin_count"] > 16 * BYTE_VALUES
-        is_cut = (np.diff(features["first_cell"] // _CALL_CELLS) > 0) | is_wide[1:] | is_wide[:-1]
-        self._blocks = [
-            Block(features[start:stop], directions[start:stop], start)
-            for start, stop in pairwise([0, *(np.flatnonzero(is_cut) + 1).tolist(), len(features)])
-        ]
+    def __init__(self, scanner: Scanner) -> None:
+        self._scanner, self._min_child_samples = scanner, scanner.min_child_samples
 
     def find_splits(
         self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
     ) -> dict[Node, BestSplit]:
         """The nodes are of one tree. Those without a split are left out."""
-        search = partial(self._search, nodes, scales, in_tree)
-        threaded = len(self._blocks) >= _THREADED_BLOCKS
         best: dict[Node, BestSplit] = {}
-        for found in (
-            self._workers.map(search, self._blocks) if threaded else map(search, self._blocks)
-        ):
+        for found in self._scanner.map_blocks(partial(self._search, nodes, scales, in_tree)):
             for node, split in found:
                 rival = best.setdefault(node, split)
                 if (split.gain, rival.feature) > (rival.gain, split.feature):
@@ -50,28 +31,8 @@ class SplitFinder:
         self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None, block: Block
     ) -> list[tuple[Node, BestSplit]]:
         least = self._min_child_samples
-        hopeful = [
-            (node, node.histogram[:, block.cells])
-            for node in nodes
-            if node.histogram is not None
-            and block.may_split(node.histogram, least)
-            and (node.allowed is None or node.allowed[block.features].any())
-        ]
         found: list[tuple[Node, BestSplit | None]] = []
-        width = block.cells.stop - block.cells.start
-        for part in slices(len(hopeful), max(_CALL_CELLS // width, 1)):
-            batch, histograms = zip(*hopeful[part], strict=True)
-            allowed = [node.allowed[block.features] for node in batch if node.allowed is not None]
-            parents = Parents(
-                totals=np.array([node.total for node in batch]).T,
-                bounds=np.hstack(
-                    [node.bounds for node in batch[: None if self._is_constrained else 1]]
-                ),
-                allowed=np.array(allowed) if allowed else None,
-                scales=scales,
-            )
-            cells = np.stack(histograms, axis=1)
-            block.complete(cells, parents.totals, in_tree)
+        for batch, cells, parents in self._scanner.batches(block, nodes, scales, in_tree):
             if block.is_categorical.any():
                 found += zip(batch, find_subsets(block, cells, parents, least), strict=True)
             if not block.is_categorical.all():

@@ -3,8 +3,8 @@
 import numpy as np
 
 from gpuboost import layout
-from gpuboost.backends.cpu.search import BestSplit, Block, Parents
-from gpuboost.layout import MISSING_BIN, NO_LEVEL, SUBSET, SUBSET_SIZE
+from gpuboost.backends.cpu.search import BestSplit, Block, Parents, subset_of
+from gpuboost.layout import MISSING_BIN, SUBSET, SUBSET_SIZE
 from gpuboost.ranges import concatenated_ranges
 
 
@@ -42,18 +42,12 @@ def find_subsets(
     np.cumsum(sums[:, ranked], axis=1, out=before[:, 1:])
     subset_sums = before[:, ends] - before[:, begins]
 
-    def gains_of(left: np.ndarray, owners: np.ndarray, least: int, smoothing: float) -> np.ndarray:
-        gains = np.zeros(len(owners))
-        allowed = np.flatnonzero((left[2] >= least) & (totals[2, owners] - left[2] >= least))
-        gains[allowed] = parents.gains(left[:2, allowed], owners[allowed], smoothing=smoothing)
-        return gains
-
     # Within a group the candidates stand in the order that breaks ties.
     least = max(min_child_samples, layout.SUBSET_ROWS)
     gains = np.concatenate(
         [
-            gains_of(sums, nodes, min_child_samples, 0.0),
-            gains_of(subset_sums, nodes[ranked[begins]], least, smoothing),
+            parents.checked_gains(sums, nodes, min_child_samples),
+            parents.checked_gains(subset_sums, nodes[ranked[begins]], least, smoothing=smoothing),
         ]
     )
     candidate_groups = np.concatenate([groups, groups[ranked[begins]]])
@@ -75,11 +69,8 @@ def find_subsets(
             missing_left = 2 * left[2] >= totals[2, node]
         else:
             missing_left = bins[0] == MISSING_BIN
-        bins = bins[bins != MISSING_BIN]
-        subset = np.full(SUBSET_SIZE, NO_LEVEL, np.int32)
-        subset[: len(bins)] = bins
         feature += block.features.start
         found[node] = BestSplit(
-            float(gains[winner]), feature, SUBSET, bool(missing_left), left, subset
+            float(gains[winner]), feature, SUBSET, bool(missing_left), left, subset_of(bins)
         )
     return found

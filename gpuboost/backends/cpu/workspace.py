@@ -1,6 +1,6 @@
 """One fit's arrays on the CPU, and each boosting step over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -10,7 +10,9 @@ from gpuboost.backends.cpu.features import allowed_features
 from gpuboost.backends.cpu.newton import root_bounds
 from gpuboost.backends.cpu.plan import Node, plan_round
 from gpuboost.backends.cpu.quantise import Quantised, quantise
+from gpuboost.backends.cpu.scan import Scanner
 from gpuboost.backends.cpu.split import SplitFinder
+from gpuboost.backends.cpu.symmetric import LevelFinder, left_to_right
 from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.protocol import Bins, Problem
 from gpuboost.backends.rules import Plan, Tuning
@@ -30,6 +32,8 @@ class _GrowingTree:
     children: list[Node]
     order: list[Node] = field(default_factory=list)
     batch: list[Node] = field(default_factory=list)
+    skipping: list[Node] = field(default_factory=list)
+    """The open nodes of a symmetric tree that did not take the last level's question."""
     subtractions: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     """Pairs of a parent's histogram, which the larger child inherits, and the smaller child's."""
 
@@ -44,9 +48,8 @@ class CpuWorkspace:
         self._directions = plan.features.features["direction"]
         self.walker = CpuWalker(bins)
         self._builder = histogram.HistogramBuilder(bins, workers)
-        self._finder = SplitFinder(
-            bins.storage.features, self._directions, rules.min_child_samples, workers
-        )
+        scanner = Scanner(bins.storage.features, self._directions, rules.min_child_samples, workers)
+        self._finder = LevelFinder(scanner) if rules.symmetric else SplitFinder(scanner)
         self._derivatives = np.empty((2, *problem.scores.shape))
         self._sample = sampling.RowSample(self.walker.every_row)
         self._in_tree: np.ndarray | None = None
@@ -133,21 +136,41 @@ class CpuWorkspace:
                 parent -= sibling
             least = 2 * self._rules.min_child_samples
             nodes = [child for child in tree.children if child.total[2] >= least]
-            for node in nodes:
-                node.allowed = allowed_features(node, self._plan.features, self._in_tree, tree.key)
+            if self._rules.symmetric:
+                nodes = self._open_level(tree, nodes)
+            else:
+                for node in nodes:
+                    node.allowed = self._allowed(node.ancestors(), tree.key ^ node.path)
             splits = self._finder.find_splits(nodes, tree.quantised.scales, self._in_tree)
             for node, split in splits.items():
                 node.split, node.allowed = split, None
             tree.children = list(splits)
+            if self._rules.symmetric:
+                tree.skipping = [node for node in nodes if splits and node not in splits]
+
+    def _open_level(self, tree: _GrowingTree, children: list[Node]) -> list[Node]:
+        nodes = left_to_right(tree.skipping + children)
+        allowed = self._allowed(tree.order, tree.key ^ self._rounds)
+        for node in nodes:
+            node.allowed = allowed
+        return nodes
+
+    def _allowed(self, above: Iterable[Node], random_key: int) -> np.ndarray | None:
+        return allowed_features(above, self._plan.features, self._in_tree, random_key)
 
     def plan_round(self) -> None:
         self._rounds += self._rounds == 0 or any(tree.batch for tree in self._trees)
         for tree in self._trees:
-            if tree.children or tree.batch:
+            if self._rules.symmetric:
+                tree.order += tree.children
+                tree.batch = tree.children
+                if self._rounds == self._rules.max_depth:
+                    tree.batch, tree.skipping = [], []
+            elif tree.children or tree.batch:
                 tree.batch = plan_round(
                     tree.order, tree.children, self._rules, self.batch_size, self._slot_count
                 )
-                tree.children = []
+            tree.children = []
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         return steps

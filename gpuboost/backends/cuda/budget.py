@@ -32,6 +32,7 @@ class Sizes:
     samples_rows: bool
     ranks_rows: bool
     draws_features: bool
+    symmetric: bool
     tree_count: int = 1
     batch_size: int = 1
     slot_count: int = 2
@@ -41,6 +42,8 @@ class Sizes:
 
     @classmethod
     def least(cls, storage: Storage, row_count: int, output_count: int, plan: Plan) -> "Sizes":
+        # A symmetric tree holds a whole level. The last one is searched, and never expanded.
+        batch_size = max(plan.rules.num_leaves // 4, 1) if plan.rules.symmetric else 1
         return cls(
             row_count=row_count,
             feature_count=len(storage.features),
@@ -53,6 +56,9 @@ class Sizes:
             samples_rows=plan.sampling is not None,
             ranks_rows=plan.sampling is not None and plan.sampling.top_count > 0,
             draws_features=plan.features.tree_share < 1,
+            symmetric=plan.rules.symmetric,
+            batch_size=batch_size,
+            slot_count=2 * batch_size,
         )
 
     def buffers(self) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
@@ -73,12 +79,17 @@ class Sizes:
             "builds": (layout.Build, (trees, children)),
             "splits": (layout.Split, (trees, self.batch_size)),
             "split_tallies": (np.uint64, (trees, self.batch_size)),
-            "slots_in_use": (np.uint8, (trees, self.slot_count)),
             "histograms": (np.int64, (trees, self.slot_count, 3, self.cell_count)),
-            "gains": (np.float64, (trees, children, self.feature_count)),
-            "candidates": (layout.Candidate, (trees, children, self.feature_count)),
             "grown": (layout.GrownNode, (trees, 2 * self.order_size + 1)),
         }
+        if self.symmetric:
+            table["node_gains"] = (DOUBLE2, (trees, children, self.cell_count))
+            table["gains"] = (np.float64, (trees, self.feature_count))
+            table["choices"] = (np.int32, (trees, self.feature_count))
+        else:
+            table["slots_in_use"] = (np.uint8, (trees, self.slot_count))
+            table["gains"] = (np.float64, (trees, children, self.feature_count))
+            table["candidates"] = (layout.Candidate, (trees, children, self.feature_count))
         if self.samples_rows:
             table["amplified"] = (np.uint8, (rows,))
         if self.ranks_rows:
@@ -86,7 +97,9 @@ class Sizes:
             table["digit_counts"] = (np.int32, (2**layout.DIGIT_BITS,))
         if self.categorical_count:
             size = layout.SUBSET_SIZE
-            table["candidate_subsets"] = (np.int32, (trees, children, self.categorical_count, size))
+            if not self.symmetric:
+                shape = (trees, children, self.categorical_count, size)
+                table["candidate_subsets"] = (np.int32, shape)
             table["order_subsets"] = (np.int32, (trees, 2, self.order_size, size))
             table["grown_subsets"] = (np.int32, (trees, self.order_size, size))
         if self.draws_features:
@@ -122,16 +135,7 @@ def choose_sizes(least: Sizes, plan: Plan, free_bytes: int, tuning: Tuning) -> S
     """Spends memory first on one tree's histograms, then on copies of bins, then on more trees."""
     rules, room = plan.rules, free_bytes * _USABLE_SHARE
     pool_slots = max(_POOL_BYTES // (24 * least.cell_count), 2)
-    batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
-    # At most half the nodes of a tree wait for expansion, so this many never forces a rebuild.
-    slot_count = tuning.histogram_slots or min(rules.num_leaves // 2 + batch_size + 1, pool_slots)
-    if not tuning.histogram_slots:
-        slot_count = max(slot_count, min(2 * batch_size, pool_slots))
-    while True:
-        sizes = replace(least, slot_count=slot_count, batch_size=min(batch_size, slot_count // 2))
-        if sizes.workspace_bytes <= room or slot_count == 2:
-            break
-        slot_count = max(slot_count * 3 // 4, 2)
+    sizes = least if rules.symmetric else _with_pool(least, rules, pool_slots, room, tuning)
 
     copied = replace(sizes, column_copy=True)
     if tuning.column_copy or (tuning.column_copy is None and copied.workspace_bytes <= room):
@@ -144,11 +148,27 @@ def choose_sizes(least: Sizes, plan: Plan, free_bytes: int, tuning: Tuning) -> S
         sizes = drawn
 
     tree_count = min(least.output_count, tuning.tree_count or _MAX_TREES)
-    tree_count = min(tree_count, max(pool_slots // slot_count, 1))
+    tree_count = min(tree_count, max(pool_slots // sizes.slot_count, 1))
     while tree_count > 1 and replace(sizes, tree_count=tree_count).workspace_bytes > room:
         tree_count -= 1
     batches = -(-least.output_count // tree_count)
     return replace(sizes, tree_count=-(-least.output_count // batches))
+
+
+def _with_pool(
+    least: Sizes, rules: TreeRules, pool_slots: int, room: float, tuning: Tuning
+) -> Sizes:
+    """The largest batch and pool of histograms that are of use, and that fit."""
+    batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
+    # At most half the nodes of a tree wait for expansion, so this many never forces a rebuild.
+    slot_count = tuning.histogram_slots or min(rules.num_leaves // 2 + batch_size + 1, pool_slots)
+    if not tuning.histogram_slots:
+        slot_count = max(slot_count, min(2 * batch_size, pool_slots))
+    while True:
+        sizes = replace(least, slot_count=slot_count, batch_size=min(batch_size, slot_count // 2))
+        if sizes.workspace_bytes <= room or slot_count == 2:
+            return sizes
+        slot_count = max(slot_count * 3 // 4, 2)
 
 
 def _batch_size(sizes: Sizes, rules: TreeRules) -> int:

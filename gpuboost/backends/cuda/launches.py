@@ -85,6 +85,7 @@ def tree_launches(
     tiles, multiprocessors = histogram_arguments["bins"].shape[0], launcher.limits.multiprocessors
     built_rows = rows + sizes.batch_size * layout.BUILD_OVERHEAD
     table_bytes = 4 * layout.WARP_SIZE * arguments["table_planes"] * arguments["table_height"]
+    planner = "symmetric.plan_level" if sizes.symmetric else "plan.plan_round"
 
     def per_tree(kernel: str, items: int, per_thread: int = 1, **shape: int) -> Launch:
         return launcher.over(kernel, items, arguments, layers=trees, per_thread=per_thread, **shape)
@@ -103,7 +104,7 @@ def tree_launches(
             sizes.batch_size * max(3 * sizes.cell_count // 2, layout.CHUNK_ROWS),
             per_thread,
         ),
-        launcher.blocks("plan.plan_round", trees, arguments, threads=layout.PLAN_THREADS),
+        launcher.blocks(planner, trees, arguments, threads=layout.PLAN_THREADS),
         launcher.blocks("leaves.finish_trees", trees, arguments),
     ]
     if tiles:
@@ -114,15 +115,23 @@ def tree_launches(
         )
     if arguments["entries"] is not None:
         launches.append(per_tree("entries.add_entries", built_rows << arguments["lane_bits"]))
-    warps, shape = children * layout.WARP_SIZE, {"threads": layout.SEARCH_THREADS}
+    # Each has a warp for so many items.
+    searches = {"split.find_splits": 0, "subsets.find_subsets": children * sizes.categorical_count}
     if sizes.categorical_count < sizes.feature_count:
-        launches.append(per_tree("split.find_splits", warps * sizes.feature_count, **shape))
-    if sizes.categorical_count:
-        launches.append(per_tree("subsets.find_subsets", warps * sizes.categorical_count, **shape))
+        searches["split.find_splits"] = children * sizes.feature_count
+    if sizes.symmetric:
+        searches = {
+            "symmetric.measure_questions": children * sizes.feature_count,
+            "symmetric.sum_questions": sizes.feature_count,
+        }
+    launches += [
+        per_tree(kernel, items * layout.WARP_SIZE, threads=layout.SEARCH_THREADS)
+        for kernel, items in searches.items()
+        if items
+    ]
     if plan.features.limits_nodes:
-        launches.append(
-            launcher.blocks("features.limit_features", children, arguments, layers=trees)
-        )
+        askers = 1 if sizes.symmetric else children
+        launches.append(launcher.blocks("features.limit_features", askers, arguments, layers=trees))
     if sizes.ranks_rows:
         launches.append(launcher.over("sampling.rank_rows", rows, arguments))
     if sizes.samples_rows:

@@ -95,10 +95,11 @@ class CudaWorkspace:
         self._run("clear_histograms", "build_histograms", "add_entries")
 
     def find_splits(self) -> None:
-        self._run("find_splits", "find_subsets", "limit_features")
+        self._run("find_splits", "find_subsets", "measure_questions", "sum_questions")
+        self._run("limit_features")
 
     def plan_round(self) -> None:
-        self._launches["plan_round"]()
+        self._run("plan_round", "plan_level")
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
         if not self._graphs:
