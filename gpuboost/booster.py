@@ -11,7 +11,9 @@ from gpuboost.backends.memory import module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import backend_beside, backend_for_prediction
 from gpuboost.data.arrays import as_columns, open_data
+from gpuboost.data.frames import Frame
 from gpuboost.data.schema import Schema
+from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import bounded_numbers
 from gpuboost.errors import prefixed_errors
@@ -44,6 +46,9 @@ class Booster:
     """After early stopping it goes on past the last round that was kept."""
     had_offsets: bool = False
     """Whether it was trained beside an `init_score`."""
+    encoding: Encoding = field(default_factory=Encoding)
+    chosen_params: dict[str, int | float] = field(default_factory=dict)
+    """The value that each parameter which can be 'auto' had in training."""
 
     @property
     def round_count(self) -> int:
@@ -53,7 +58,7 @@ class Booster:
         return f"<Booster of {self.round_count} rounds on {self.schema.feature_count} columns>"
 
     def fingerprint(self) -> str:
-        """The SHA-256 of the trees, which is the same on every device."""
+        """The SHA-256 of the trees and statistics, which is the same on every device."""
         kind = f"{self.link.name} {self.averaged} {self.schema.feature_count}"
         digest = hashlib.sha256(kind.encode())
         counts = [self.forest.output_count, len(self.forest.tree_sizes)]
@@ -61,6 +66,9 @@ class Booster:
         digest.update(self.forest.initial_scores.astype("<f8").tobytes())
         digest.update(self.forest.nodes.tobytes())
         digest.update(self.forest.subset_levels.astype("<i4").tobytes())
+        for own in self.encoding.statistics:
+            digest.update(np.array([*own.columns, len(own.keys)], "<i8").tobytes())
+            digest.update(own.keys.astype("<i8").tobytes() + own.values.astype("<f8").tobytes())
         return digest.hexdigest()
 
     def first_rounds(self, count: int) -> "Booster":
@@ -73,11 +81,30 @@ class Booster:
         return replace(self, forest=self.forest.rounds(0, int(count)), evals_result=curves)
 
     def feature_importances(self, kind: ImportanceType = "gain") -> np.ndarray:
-        """For each column, over its splits: the total gain, their number, or the total hessian."""
+        """For each column, over its splits: the total gain, their number, or the total hessian.
+
+        A split on a statistic counts for its column, or in equal shares for those it combines."""
         check_value("kind", kind, ImportanceType)
         splits = self.forest.nodes[self.forest.nodes["feature"] != LEAF]
         amounts = {"gain": splits["gain"], "split": None, "cover": splits["weight"]}[kind]
-        return np.bincount(splits["feature"], amounts, self.schema.feature_count).astype(np.float64)
+        count = self.schema.feature_count + self.encoding.feature_count
+        return self.encoding.credit_columns(np.bincount(splits["feature"], amounts, count))
+
+    def categorical_encodings(self) -> dict[Any, str]:
+        """What the trees could use of each categorical column, and of each combination, which is a
+        tuple of columns: 'subset', 'ordered', 'both' or 'none'."""
+        labels, encoding = self.schema.names or range(self.schema.feature_count), self.encoding
+        ordered = [own.columns for own in encoding.statistics]
+        found: dict[Any, str] = {}
+        for own in sorted(self.schema.levels):
+            kinds = ("none", "ordered") if own in encoding.without_subsets else ("subset", "both")
+            found[labels[own]] = kinds[(own,) in ordered]
+        combined = [tuple(labels[c] for c in own) for own in ordered if len(own) > 1]
+        return found | dict.fromkeys(combined, "ordered")
+
+    def table_of(self, data: Frame | BaseTable, name: str) -> BaseTable:
+        """The features that the trees use, as the numbers that they compare."""
+        return self.encoding.encode(self.schema, data, self.forest.used_features, name)
 
     def predict(
         self,
@@ -137,7 +164,7 @@ class Batch:
     ) -> None:
         check_value("device", device, DeviceName)
         data = open_data(X, min_rows=0, has_categories=bool(booster.schema.kinds))
-        self._table = booster.schema.encode(data, booster.forest.used_features, name)
+        self._table = booster.table_of(data, name)
         self._booster, self._device, self._n_jobs = booster, device, n_jobs
 
     def predict(self, raw_score: bool, init_score: Any) -> Array:

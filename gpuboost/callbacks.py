@@ -21,11 +21,14 @@ class TrainingState:
     """Set it to change the rounds that follow."""
     results: dict[str, dict[str, float]] = field(default_factory=dict)
     """The latest value of each metric on each evaluation set. In `cv`, the mean over the folds."""
+    searching: bool = False
+    """Whether the round is one of those that `n_estimators="auto"` runs on a part of the rows. The
+    count starts again for each model that follows."""
     stopped: bool = False
     _boosters: list[Callable[[], Booster]] = field(repr=False)
 
     def stop(self) -> None:
-        """Makes this round the last."""
+        """Makes this round the last. In a search, the fit then returns the model it has."""
         self.stopped = True
 
     def booster(self) -> Booster:
@@ -74,7 +77,7 @@ class LogResults(Callback):
             for name, own in state.results.items()
             for metric, value in own.items()
         )
-        print(f"round {state.round}{results}", file=sys.stderr)
+        print(f"{'search ' * state.searching}round {state.round}{results}", file=sys.stderr)
 
 
 @dataclass

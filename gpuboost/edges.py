@@ -36,9 +36,12 @@ class Edges:
     def merge(cls, parts: Sequence[tuple[np.ndarray, "Edges"]]) -> "Edges":
         """Takes pairs of features and their edges, which together name each feature once."""
         features = np.concatenate([own for own, _ in parts])
-        values = np.concatenate([edges.values for _, edges in parts])
-        counts = np.concatenate([edges.counts for _, edges in parts])
-        return cls(values, counts).select(np.argsort(features))
+        return cls.join([edges for _, edges in parts]).select(np.argsort(features))
+
+    @classmethod
+    def join(cls, parts: Sequence["Edges"]) -> "Edges":
+        values = np.concatenate([own.values for own in parts])
+        return cls(values, np.concatenate([own.counts for own in parts]))
 
     @cached_property
     def starts(self) -> np.ndarray:

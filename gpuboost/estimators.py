@@ -116,6 +116,16 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         return self._booster.round_count
 
     @property
+    def chosen_params_(self) -> dict[str, int | float]:
+        """The value that each parameter which can be 'auto' had in training."""
+        return dict(self._booster.chosen_params)
+
+    @property
+    def categorical_encodings_(self) -> dict[Any, str]:
+        """See `Booster.categorical_encodings`."""
+        return self._booster.categorical_encodings()
+
+    @property
     def evals_result_(self) -> Curves:
         return self._booster.evals_result
 

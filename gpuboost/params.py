@@ -11,12 +11,25 @@ from gpuboost.hints import Pattern, Range, check_value
 from gpuboost.limits import MAX_LEAVES, MAX_ROWS
 
 Share = Annotated[float, Range(0, 1, above_low=True)]
+Rate = Annotated[float, Range(0, above_low=True)]
+Auto = Literal["auto"]
 ImportanceType = Literal["gain", "split", "cover"]
 Function = Callable[..., Any]
 Penalty = Annotated[float, Range(0, 1e300)]
 DeviceName = Annotated[
     str, Pattern(r"auto|cpu|cuda(:[0-9]+)?", "'auto', 'cpu', 'cuda' or 'cuda:N'")
 ]
+
+PLAIN_DEFAULTS = {
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "min_child_samples": 20,
+    "reg_lambda": 0.0,
+    "subsample": 1.0,
+    "colsample_bytree": 1.0,
+    "colsample_bynode": 1.0,
+}
+"""What 'auto' stands for where the rounds are not searched for. They are LightGBM's."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -47,11 +60,13 @@ class DataParams:
 class Params(DataParams):
     takes_labels: ClassVar[bool] = False
 
-    n_estimators: Annotated[int, Range(1, 10**7)] = 100
-    """Boosting rounds. With more than two classes, a round grows one tree for each."""
+    n_estimators: Annotated[int, Range(1, 10**7)] | Auto = "auto"
+    """Boosting rounds. With more than two classes, a round grows one tree for each. 'auto' finds
+    their number on held-out rows and then trains on all, and it lets the other parameters that are
+    'auto' follow the table's shape. Beside an integer, each of those has its plain value."""
 
-    learning_rate: Annotated[float, Range(0, above_low=True)] = 0.1
-    """Multiplies every leaf value."""
+    learning_rate: Rate | Auto = "auto"
+    """Multiplies every leaf value. The plain value is 0.1."""
 
     boosting_type: Literal["gbdt", "ordered", "rf"] = "gbdt"
     """'gbdt' fits each tree to what the earlier ones left. 'ordered' does too, but judges splits by
@@ -62,14 +77,16 @@ class Params(DataParams):
     """'leafwise' takes the split with the highest gain next. 'depthwise' finishes each level
     first. 'symmetric' asks one question on each level. All stop at num_leaves."""
 
-    num_leaves: Annotated[int, Range(2, MAX_LEAVES)] = 31
-    """The most leaves in a tree."""
+    num_leaves: Annotated[int, Range(2, MAX_LEAVES)] | Auto = "auto"
+    """The most leaves in a tree. The plain value is 31. For symmetric trees 'auto' is all that
+    max_depth allows, or else 64."""
 
     max_depth: Annotated[int, Range(-1)] | None = -1
     """The most splits between the root and a leaf. -1, 0 and None set no limit."""
 
-    min_child_samples: Annotated[int, Range(0, MAX_ROWS)] = 20
-    """The fewest rows in a leaf, counted exactly. Only sampled rows count."""
+    min_child_samples: Annotated[int, Range(0, MAX_ROWS)] | Auto = "auto"
+    """The fewest rows in a leaf, counted exactly. Only sampled rows count. The plain value is
+    20."""
 
     min_child_weight: Penalty = 1e-3
     """The least sum of hessians in a leaf."""
@@ -80,10 +97,10 @@ class Params(DataParams):
     reg_alpha: Penalty = 0.0
     """L1 penalty on leaf values."""
 
-    reg_lambda: Penalty = 0.0
-    """L2 penalty on leaf values, the λ of the gain."""
+    reg_lambda: Penalty | Auto = "auto"
+    """L2 penalty on leaf values, the λ of the gain. The plain value is 0."""
 
-    max_delta_step: Penalty | Literal["auto"] = "auto"
+    max_delta_step: Penalty | Auto = "auto"
     """Bounds a leaf's value before the learning rate. 0 sets no bound. 'auto' is 2 when
     boosting classes or a loss with a log link, which keeps rare events from diverging, and
     otherwise no bound."""
@@ -100,8 +117,8 @@ class Params(DataParams):
     """'bagging' samples by subsample. After the first 1 / learning_rate rounds, 'goss' keeps the
     rows with the largest |gradient * hessian|, summed over classes, and draws some others."""
 
-    subsample: Share = 1.0
-    """The chance that a row is in a round's sample."""
+    subsample: Share | Auto = "auto"
+    """The chance that a row is in a round's sample. The plain value is 1."""
 
     top_rate: Share = 0.2
     """The share of all rows that GOSS keeps."""
@@ -109,11 +126,15 @@ class Params(DataParams):
     other_rate: Share = 0.1
     """The share of all rows that GOSS draws from the others."""
 
-    colsample_bytree: Share = 1.0
-    """The share of the columns that a round's trees may use."""
+    colsample_bytree: Share | Auto = "auto"
+    """The share of the columns that a round's trees may use. The plain value is 1."""
 
-    colsample_bynode: Share = 1.0
-    """The share of the columns open to a node that it may split on."""
+    colsample_bynode: Share | Auto = "auto"
+    """The share of the columns open to a node that it may split on. The plain value is 1."""
+
+    categorical_encoding: Literal["auto", "subset", "ordered"] = "auto"
+    """'subset' sends a set of a column's levels to one side. 'ordered' splits on ordered target
+    statistics and counts, of columns and of their combinations. 'auto' chooses for each column."""
 
     early_stopping_rounds: Annotated[int, Range(1)] | None = None
     """Stops after so many rounds without a better first metric on the last evaluation set, and
@@ -123,7 +144,7 @@ class Params(DataParams):
         None
     )
     """The share of the rows to hold out as the last evaluation set. Early stopping with no other
-    set holds out 0.1."""
+    set holds out 0.1. With n_estimators='auto' they are held out only to find the rounds."""
 
     tol: Penalty = 0.0
     """For early stopping, a metric is better only by more than this."""
@@ -197,7 +218,14 @@ def _hints_of(kind: type) -> dict[str, Any]:
     return get_type_hints(kind, include_extras=True)
 
 
+def finds_rounds(params: Params) -> bool:
+    """More trees never harm a forest, and only a metric can say what a custom objective is for."""
+    is_measurable = params.eval_metric is not None or not callable(getattr(params, "objective", 0))
+    return params.n_estimators == "auto" and params.boosting_type != "rf" and is_measurable
+
+
 def _check_together(params: Params) -> None:
+    stops_early = params.early_stopping_rounds is not None or finds_rounds(params)
     is_goss, is_forest = params.data_sample_strategy == "goss", params.boosting_type == "rf"
     metrics = params.eval_metric
     metrics = [metrics] if isinstance(metrics, str | None) or callable(metrics) else list(metrics)
@@ -208,11 +236,12 @@ def _check_together(params: Params) -> None:
         ("subsample", not is_goss, "data_sample_strategy='bagging'"),
         ("learning_rate", not is_forest, "boosting_type='gbdt'"),
         ("data_sample_strategy", not is_forest, "boosting_type='gbdt'"),
-        ("tol", params.early_stopping_rounds is not None, "early_stopping_rounds"),
+        ("tol", stops_early, "early_stopping_rounds"),
         ("alpha", "huber" in losses or "quantile" in losses, "the huber or the quantile loss"),
         ("tweedie_variance_power", "tweedie" in losses, "the tweedie loss"),
     ):
-        if not applies and getattr(params, name, None) != getattr(type(params), name, None):
+        defaults = getattr(type(params), name, None), PLAIN_DEFAULTS.get(name)
+        if not applies and getattr(params, name, None) not in defaults:
             raise ValueError(f"{name} takes effect only with {condition}.")
     if params.top_rate + params.other_rate > 1:
         raise ValueError(
@@ -220,7 +249,8 @@ def _check_together(params: Params) -> None:
         )
     if isinstance(params, RegressorParams) and "quantile" in losses and params.alpha >= 1:
         raise ValueError(f"alpha must be below 1 for the quantile loss, got {params.alpha}.")
-    if is_forest and params.subsample == params.colsample_bytree == params.colsample_bynode == 1:
+    shares = params.subsample, params.colsample_bytree, params.colsample_bynode
+    if is_forest and all(share in ("auto", 1) for share in shares):
         raise ValueError(
             "With boosting_type='rf' every tree would be the same. Set subsample, "
             "colsample_bytree or colsample_bynode below 1."

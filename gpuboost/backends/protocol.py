@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
+from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan
 from gpuboost.edges import Edges
@@ -271,6 +272,12 @@ class Backend(Protocol):
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
         """`Bins.columns`: first the bins of the table's features, then columns of zeros."""
+
+    def ordered_means(
+        self, rows: BlockedRows, slots: Array, slot_count: int
+    ) -> tuple[Array, np.ndarray]:
+        """Each row's means over the rows of earlier blocks that share its slot, as (targets, rows).
+        Then, on the host, the sums of all the rows' units, as (1 + targets, slots)."""
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> Workspace: ...
 

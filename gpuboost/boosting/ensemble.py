@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.backends.protocol import Array, Problem, Walker
 from gpuboost.booster import Booster, Curves
+from gpuboost.boosting.defaults import shown
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.grower import Grower
 from gpuboost.boosting.ordered import OrderedModels
@@ -125,7 +126,8 @@ class Ensemble:
         forest = Forest.join(forests).rounds(0, round_count or self.round_count)
         link = self._setup.objective.link
         traits = self._classes, self._averaged, self.curves(), self._has_offsets
-        return Booster(forest, link, binning.schema, *traits)
+        chosen = shown(self._setup.params, forest.round_count - self._earlier_rounds)
+        return Booster(forest, link, binning.schema, *traits, binning.encoding, chosen)
 
     def scores_after(self, round_count: int, name: str) -> Array:
         """The raw scores of an evaluation set, as (outputs, rows)."""

@@ -7,14 +7,16 @@ from typing import Any, TypeVar
 
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
+from gpuboost.boosting.encoding import encode
 from gpuboost.boosting.ensemble import Ensemble
-from gpuboost.boosting.examples import hold_out
+from gpuboost.boosting.examples import HELD_OUT, required_hold_out
 from gpuboost.boosting.loop import run_rounds
 from gpuboost.boosting.preparation import prepare, reported
+from gpuboost.boosting.search import fit_with_search
 from gpuboost.callbacks import as_callbacks
 from gpuboost.dataset import Dataset, Source, Unbinned
 from gpuboost.errors import prefixed_errors
-from gpuboost.params import Params
+from gpuboost.params import Params, finds_rounds
 from gpuboost.randomness import seed_from
 from gpuboost.tracing import phase
 
@@ -106,13 +108,20 @@ def _fit(
     start: Booster | None,
 ) -> Booster:
     listeners = as_callbacks(callbacks)
-    fraction, seed = params.validation_fraction, seed_from(params.random_state)
-    if fraction is None and params.early_stopping_rounds is not None and not eval_sets:
-        fraction = DEFAULT_FRACTION
-    if params.eval_metric is not None and fraction is None and not eval_sets:
-        raise ValueError("eval_metric needs rows to measure: pass eval_set or validation_fraction.")
+    fraction, searches = params.validation_fraction, finds_rounds(params)
+    if not (searches or eval_sets or fraction):
+        if params.early_stopping_rounds is not None:
+            fraction = DEFAULT_FRACTION
+        elif params.eval_metric is not None:
+            raise ValueError(
+                "eval_metric needs rows to measure: pass eval_set or validation_fraction."
+            )
+    seed = seed_from(params.random_state)
     setup, train, validation = prepare(backend, params, source, eval_sets, seed, start)
-    if fraction is not None:
-        train, validation["validation"] = hold_out(backend, train, float(fraction), seed)
     with reported("boosting", backend, params):
-        return run_rounds(params, [Ensemble(setup, train, validation)], listeners)[0]
+        if searches:
+            return fit_with_search(params, setup, train, validation, listeners)
+        if fraction is not None:
+            train, validation[HELD_OUT] = required_hold_out(backend, train, float(fraction), seed)
+        ensemble = Ensemble(*encode(setup, train, validation))
+        return run_rounds(setup.params, [ensemble], listeners).boosters[0]

@@ -12,7 +12,10 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend, answer_width
 from gpuboost.booster import Booster
+from gpuboost.boosting.defaults import stopping_early
+from gpuboost.boosting.encoding import encode
 from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.examples import HELD_OUT
 from gpuboost.boosting.fit import in_session
 from gpuboost.boosting.loop import mean_over_folds, run_rounds
 from gpuboost.boosting.preparation import prepare, reported
@@ -22,10 +25,8 @@ from gpuboost.data.targets import Targets
 from gpuboost.dataset import Dataset
 from gpuboost.errors import prefixed_errors
 from gpuboost.hints import Range, check_value
-from gpuboost.params import Params
+from gpuboost.params import Params, finds_rounds
 from gpuboost.randomness import seed_from
-
-_SET = "validation"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -69,21 +70,22 @@ def _cross_validate(
     for number, places in enumerate(splits):
         with prefixed_errors(f"Fold {number}"):
             train, test = (examples.take(backend, backend.asarray(own)) for own in places)
-            ensembles.append(Ensemble(setup, train, {_SET: test}))
+            ensembles.append(Ensemble(*encode(setup, train, {HELD_OUT: test})))
     with reported("boosting", backend, params):
-        boosters = run_rounds(params, ensembles, listeners)
+        limits = stopping_early(setup.params) if finds_rounds(params) else setup.params
+        boosters = run_rounds(limits, ensembles, listeners).boosters
     best = boosters[0].round_count
 
     width = answer_width(link, setup.objective.output_count)
     sums, counts = np.zeros((data.shape[0], width)), np.zeros((data.shape[0], 1))
     for ensemble, (_, held) in zip(ensembles, splits, strict=True):
-        answers = to_host(backend.apply_link(link, ensemble.scores_after(best, _SET).T))
+        answers = to_host(backend.apply_link(link, ensemble.scores_after(best, HELD_OUT).T))
         sums[kept[held]] += answers
         counts[kept[held]] += 1
     predictions = sums / np.where(counts > 0, counts, np.nan)
     fold_curves = {
-        metric: np.array([own.evals_result[_SET][metric] for own in boosters])
-        for metric in boosters[0].evals_result[_SET]
+        metric: np.array([own.evals_result[HELD_OUT][metric] for own in boosters])
+        for metric in boosters[0].evals_result[HELD_OUT]
     }
     curves = {
         name: np.array(list(map(mean_over_folds, own.T))) for name, own in fold_curves.items()

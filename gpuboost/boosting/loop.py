@@ -6,14 +6,16 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.booster import Booster
 from gpuboost.boosting.ensemble import Ensemble, Results
 from gpuboost.callbacks import Callback, LogResults, TrainingState
+from gpuboost.hints import check_value
 from gpuboost.objectives.metrics import Result
-from gpuboost.params import Params, check_one
+from gpuboost.params import Params, Rate
 
 _QUIET_SECONDS = 2.0
 
@@ -26,29 +28,45 @@ class Interrupted(KeyboardInterrupt):
         self.boosters = list(boosters)
 
 
-def run_rounds(
-    params: Params, ensembles: Sequence[Ensemble], listeners: Sequence[Callback]
-) -> list[Booster]:
+class Outcome(NamedTuple):
+    boosters: list[Booster]
     """Each ensemble's model, which ends at the best round under early stopping."""
-    first = ensembles[0].round_count
+    loss: float
+    """What early stopping watched, in that round. Lower is better."""
+    is_final: bool
+    """False after a search, unless a callback ended it."""
+
+
+def run_rounds(
+    params: Params,
+    ensembles: Sequence[Ensemble],
+    listeners: Sequence[Callback],
+    *,
+    searching: bool = False,
+) -> Outcome:
+    """In a search, the first model stands for all."""
+    first, shown = ensembles[0].round_count, ensembles[:1] if searching else ensembles
     state = TrainingState(
         round=first,
         last_round=first + int(params.n_estimators),
         learning_rate=float(params.learning_rate),
-        _boosters=[ensemble.booster for ensemble in ensembles],
+        searching=searching,
+        _boosters=[ensemble.booster for ensemble in shown],
     )
     # Logged lines show the progress themselves, and would run into the bar.
     is_quiet = params.verbose < 0 or any(isinstance(own, LogResults) for own in listeners)
+    stopping = _EarlyStopping(params, ensembles)
     try:
-        with _progress_bar(first, state.last_round, is_quiet=is_quiet) as report:
-            kept = _boost(params, ensembles, listeners, state, report)
-        state._boosters = [partial(ensemble.booster, kept) for ensemble in ensembles]
-        for listener in listeners:
+        with _progress_bar(state, is_quiet=is_quiet) as report:
+            kept = _boost(params, ensembles, listeners, state, stopping, report)
+        state._boosters = [partial(ensemble.booster, kept) for ensemble in shown]
+        is_final = state.stopped or not searching
+        for listener in listeners if is_final else ():
             listener.after_training(state)
-        return [ensemble.booster(kept) for ensemble in ensembles]
+        return Outcome([own.booster(kept) for own in shown], stopping.best_loss, is_final)
     except KeyboardInterrupt:
         finished = min(ensemble.round_count for ensemble in ensembles)
-        raise Interrupted([own.booster(finished) for own in ensembles if finished]) from None
+        raise Interrupted([own.booster(finished) for own in shown if finished]) from None
     finally:
         state._boosters = []  # a callback may keep the state, but not the device's memory
 
@@ -58,23 +76,25 @@ def _boost(
     ensembles: Sequence[Ensemble],
     listeners: Sequence[Callback],
     state: TrainingState,
+    stopping: "_EarlyStopping",
     report: Callable[[Results], None],
 ) -> int:
     """Returns the number of rounds to keep."""
-    stopping, finished = _EarlyStopping(params, ensembles), state.round
-    while finished < state.last_round and not state.stopped:
+    finished, is_due = state.round, False
+    while finished < state.last_round and not (state.stopped or is_due):
         state.round = finished + 1
         for listener in listeners:
             listener.before_round(state)
         if state.learning_rate != float(params.learning_rate):
-            check_one(params, "learning_rate", state.learning_rate)
+            check_value("learning_rate", state.learning_rate, Rate)
             if params.boosting_type == "rf":
                 raise ValueError("A callback set learning_rate, which a forest does not use.")
         results = _mean([own.add_round(float(state.learning_rate)) for own in ensembles])
         finished += 1
         state.results = {name: {r.name: r.value for r in own} for name, own in results.items()}
         report(results)
-        if stopping.is_due(results, finished):
+        is_due = stopping.is_due(results, finished)
+        if is_due and not state.searching:
             state.stop()
         for listener in listeners:
             listener.after_round(state)
@@ -105,7 +125,7 @@ class _EarlyStopping:
     def __init__(self, params: Params, ensembles: Sequence[Ensemble]) -> None:
         self._patience, self._tolerance = params.early_stopping_rounds, float(params.tol)
         self._earlier = ensembles[0].curves()
-        self._best, self.best_round = math.inf, 0
+        self.best_loss, self.best_round = math.inf, 0
 
     def is_due(self, results: Results, round_number: int) -> bool:
         if self._patience is None:
@@ -118,8 +138,8 @@ class _EarlyStopping:
         )
         for number, value in enumerate(values, round_number - len(values) + 1):
             loss = -value if result.higher_is_better else value
-            if loss < self._best - self._tolerance or not (self.best_round or np.isnan(loss)):
-                self._best, self.best_round = loss, number
+            if loss < self.best_loss - self._tolerance or not (self.best_round or np.isnan(loss)):
+                self.best_loss, self.best_round = loss, number
         return round_number - self.best_round >= self._patience
 
 
@@ -136,7 +156,7 @@ def _is_watched() -> bool:
 
 
 @contextmanager
-def _progress_bar(first: int, last: int, *, is_quiet: bool) -> Iterator[Callable[[Results], None]]:
+def _progress_bar(state: TrainingState, *, is_quiet: bool) -> Iterator[Callable[[Results], None]]:
     """Only where someone watches, and only once a fit has taken a while."""
     if is_quiet or not _is_watched():
         yield lambda results: None
@@ -152,5 +172,6 @@ def _progress_bar(first: int, last: int, *, is_quiet: bool) -> Iterator[Callable
             bar.set_postfix_str(f"{result.name} {result.value:.5g}", refresh=False)
         bar.update()
 
-    with Bar(desc="gpuboost", initial=first, total=last, unit="round", delay=_QUIET_SECONDS) as bar:
+    name, last = ("gpuboost search", None) if state.searching else ("gpuboost", state.last_round)
+    with Bar(desc=name, initial=state.round, total=last, unit="round", delay=_QUIET_SECONDS) as bar:
         yield report

@@ -9,28 +9,27 @@ import numpy as np
 
 from gpuboost import layout
 from gpuboost.backends.rules import FeatureRules, Plan, Sampling, TreeRules
+from gpuboost.data.binning import Binning
 from gpuboost.data.schema import Schema
-from gpuboost.edges import Edges
+from gpuboost.data.statistics import Columns
 from gpuboost.limits import MAX_SYMMETRIC_DEPTH, require_within
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 
 
-def make_plan(
-    params: Params,
-    objective: Objective,
-    row_count: int,
-    schema: Schema,
-    features: np.ndarray,
-    edges: Edges,
-) -> Plan:
-    """`features` are the user's features that are binned, and `edges` are theirs."""
+def make_plan(params: Params, objective: Objective, row_count: int, binning: Binning) -> Plan:
+    schema, features, encoding = binning.schema, binning.features, binning.encoding
+    plain, extra = np.split(features, [np.searchsorted(features, schema.feature_count)])
     rules = np.zeros(len(features), layout.FeatureRule)
-    rules["id"], rules["has_edges"] = features, edges.counts > 0
-    rules["direction"] = _directions(params.monotone_constraints, schema)[features]
+    rules["id"], rules["has_edges"] = features, binning.edges.counts > 0
+    rules["direction"][: len(plain)] = _directions(params.monotone_constraints, schema)[plain]
+    groups = _groups(params.interaction_constraints, schema, plain)
+    if groups is not None:
+        sources = (encoding.sources[own - schema.feature_count] for own in extra)
+        groups = np.vstack([groups, *(shared_groups(params, schema, own) for own in sources)])
     feature_rules = FeatureRules(
         features=rules,
-        groups=_groups(params.interaction_constraints, schema, features),
+        groups=groups,
         tree_share=float(params.colsample_bytree),
         node_share=float(params.colsample_bynode),
     )
@@ -135,6 +134,12 @@ def _directions(constraints: Any, schema: Schema) -> np.ndarray:
     return directions
 
 
+def shared_groups(params: Params, schema: Schema, columns: Columns) -> np.ndarray:
+    """The interaction groups that hold all these columns. Without constraints, one holds all."""
+    groups = _groups(params.interaction_constraints, schema, np.array(columns))
+    return np.ones(1, np.uint64) if groups is None else np.asarray(np.bitwise_and.reduce(groups))
+
+
 def _groups(constraints: Any, schema: Schema, features: np.ndarray) -> np.ndarray | None:
     if constraints is None:
         return None
@@ -145,6 +150,6 @@ def _groups(constraints: Any, schema: Schema, features: np.ndarray) -> np.ndarra
         if not isinstance(group, Collection) or isinstance(group, str | bytes | Mapping):
             raise ValueError(f"{name} must be a list of lists of columns, but it holds {group!r}.")
         members = np.array([schema.find(item, name) for item in group], np.int64)
-        places = np.searchsorted(features, members).clip(max=len(features) - 1)
-        groups[places[features[places] == members], number // 64] |= np.uint64(1 << number % 64)
+        places = np.searchsorted(features, members[np.isin(members, features)])
+        groups[places, number // 64] |= np.uint64(1 << number % 64)
     return groups

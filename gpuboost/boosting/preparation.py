@@ -14,9 +14,12 @@ import numpy as np
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.backends.rules import Plan
 from gpuboost.booster import Booster
+from gpuboost.boosting.defaults import resolved
 from gpuboost.boosting.examples import Examples
-from gpuboost.boosting.plan import make_plan
+from gpuboost.boosting.plan import make_plan, symmetric_depth
 from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, Targets, prepare_targets, prepare_weights
 from gpuboost.dataset import Dataset, Source, Unbinned
 from gpuboost.errors import prefixed_errors
@@ -34,16 +37,14 @@ class Setup:
 
     backend: Backend
     params: Params
+    """As `defaults.resolved` leaves them."""
     objective: Objective
     binning: Binning
     seed: int
     start: Booster | None
 
     def plan(self, row_count: int) -> Plan:
-        own = self.binning
-        return make_plan(
-            self.params, self.objective, row_count, own.schema, own.features, own.edges
-        )
+        return make_plan(self.params, self.objective, row_count, self.binning)
 
 
 def prepare(
@@ -77,6 +78,9 @@ def prepare(
         if isinstance(params, ClassifierParams) and params.class_weight is not None:
             targets = _weigh_classes(backend, targets, params.class_weight)
 
+    column_count = (source if isinstance(source, Dataset) else source.data).shape[1]
+    params = resolved(params, len(targets.values), column_count, objective.output_count)
+    symmetric_depth(params)  # to refuse too many levels now
     with reported("binning", backend, params):
         binned = _bin(backend, params, objective, source, targets, start)
         setup = Setup(backend, params, objective, binned.binning, seed, start)
@@ -84,15 +88,26 @@ def prepare(
         validation = {}
         for number, (own, own_targets) in enumerate(zip(eval_sets, eval_targets, strict=True)):
             with prefixed_errors(f"eval_set {number}"):
+                levels = None
                 if own is source:
                     bins = binned.bins
                 elif isinstance(own, Dataset):
                     raise ValueError("another Dataset has other bins. Pass (X, y) instead")
                 else:
                     bins = bin_alike(backend, own.data, own_targets.rows, binned.binning)
+                    levels = _levels_of(backend, own, own_targets, binned.binning.schema)
                 sums = _earlier_sums(setup, own, bins, own_targets)
-            validation[f"valid_{number}"] = Examples(bins, own_targets, None, sums)
+            validation[f"valid_{number}"] = Examples(bins, own_targets, None, sums, levels)
     return setup, Examples(binned.bins, targets, binned.tie_breaks, earlier), validation
+
+
+def _levels_of(
+    backend: Backend, source: Unbinned, targets: Targets, schema: Schema
+) -> BaseTable | None:
+    if not schema.levels:
+        return None
+    table = schema.telling_unseen.encode(source.data, np.array(sorted(schema.levels)), "the model")
+    return table.beside(backend).take(targets.rows)
 
 
 @contextmanager
@@ -190,14 +205,24 @@ def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) ->
     backend, start = setup.backend, setup.start
     if start is None:
         return None
-    sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
     if isinstance(source, Unbinned):
-        table = start.schema.encode(source.data, start.forest.used_features, "init_model")
-        table = table.beside(backend).take(targets.rows)
+        sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
+        table = start.table_of(source.data, "init_model").beside(backend).take(targets.rows)
         return backend.predict(start.forest, table, Link.IDENTITY, sums.T, False).T.copy()
+    # The bins of statistics are yet to be made.
+    return None if start.encoding.statistics else sums_by_bins(setup, bins, targets, required=True)
+
+
+def sums_by_bins(setup: Setup, bins: Bins, targets: Targets, *, required: bool) -> Array | None:
+    """Those of the model that training continues, or None if its splits are not between bins."""
+    backend, start = setup.backend, setup.start
+    assert start is not None
     trees = start.forest.to_grown(setup.binning.edges, setup.binning.features)
-    if trees is None:
+    if trees is None and required:
         raise ValueError("init_model splits at values where the Dataset has no edge. Pass X and y.")
+    if trees is None:
+        return None
+    sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
     walker = backend.open_walker(bins)
     for first in range(0, len(trees), len(sums)):
         walker.add_trees(trees[first : first + len(sums)], sums)

@@ -39,7 +39,7 @@ def rescuing(estimator: Estimator, model_path: Path, start: Booster | None) -> I
             names = (f"{model_path}.interrupted{f'-{n}' if n > 1 else ''}" for n in count(1))
             path = next(name for name in names if not Path(name).exists())
             estimator.save(path)
-            left = earlier + estimator.n_estimators - finished
+            left = earlier + int(estimator.chosen_params_["n_estimators"]) - finished
             advice = (
                 f" To finish, repeat the command with --init-model {path} --n-estimators {left}"
             )

@@ -1,7 +1,7 @@
 """From the user's data to bins in a backend's memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from gpuboost.data.frames import Frame
 from gpuboost.data.inference import learn_schema
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import read_entries, sparse_source
+from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges
 from gpuboost.params import DataParams
@@ -27,9 +28,11 @@ class Binning:
 
     schema: Schema
     features: np.ndarray
-    """The user's features that are binned. `edges` has only these."""
+    """The user's features that are binned, and then those of statistics. `edges` has only these."""
     edges: Edges
     bundle: bool
+    max_bin: int
+    encoding: Encoding = field(default_factory=Encoding)
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,7 @@ def bin_data(
     features = _features_worth_binning(backend, table, schema)
     table = table.select(features)
     edges = find_edges(backend, table, _level_counts(schema)[features], int(params.max_bin))
-    binning = Binning(schema, features, edges, bool(params.enable_bundle))
+    binning = Binning(schema, features, edges, bool(params.enable_bundle), int(params.max_bin))
     storage = _choose_storage(backend, table, binning)
     if check_room:
         check_room(binning, storage)

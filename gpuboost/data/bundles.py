@@ -34,7 +34,7 @@ _LEAST_SAVED_CELLS = 2**17
 def choose_storage(
     backend: Backend, table: BaseTable, edges: Edges, is_categorical: np.ndarray, *, bundle: bool
 ) -> Storage:
-    features = _plain_features(edges, is_categorical, backend.cell_alignment)
+    features = plain_features(edges, is_categorical, backend.cell_alignment)
     must_list = (edges.bin_counts > BYTE_VALUES) | (sparse_source(table) is not None)
     if bundle and not must_list.all():
         may_list = must_list | (_nonzero_shares(backend, table) <= 0.5)
@@ -51,7 +51,7 @@ def _saves_enough(columns: float, table: BaseTable) -> bool:
     return columns >= max(_LEAST_SAVED_SHARE * feature_count, _LEAST_SAVED_CELLS / row_count)
 
 
-def _plain_features(edges: Edges, is_categorical: np.ndarray, alignment: int) -> np.ndarray:
+def plain_features(edges: Edges, is_categorical: np.ndarray, alignment: int) -> np.ndarray:
     require_within(int(edges.bin_counts.sum()), MAX_BINS, "X", "bins and levels in all")
     features = np.zeros(len(is_categorical), layout.Feature)
     features["default_bin"] = NONE
@@ -59,6 +59,17 @@ def _plain_features(edges: Edges, is_categorical: np.ndarray, alignment: int) ->
     features["first_cell"] = starts_of(-(-edges.bin_counts // alignment) * alignment)[:-1]
     features["subset_index"] = np.where(is_categorical, np.cumsum(is_categorical) - 1, NONE)
     return features
+
+
+def plain_cells(features: np.ndarray) -> np.ndarray:
+    """`Storage.byte_cells` for features that each have a column to themselves."""
+    own, every_byte = features[:, None], np.arange(BYTE_VALUES, dtype=np.int32)
+    return np.where(every_byte < own["bin_count"], own["first_cell"] + every_byte, NONE)
+
+
+def total_cells(features: np.ndarray, alignment: int) -> int:
+    count = int(features["first_cell"][-1] + features["bin_count"][-1])
+    return count + -count % alignment
 
 
 def _nonzero_shares(backend: Backend, table: BaseTable) -> np.ndarray:
@@ -98,15 +109,11 @@ def _store(
     features["column"] = NONE
     features["column"][plain] = np.arange(len(plain))
     byte_cells = np.full((len(plain) + len(bundles), BYTE_VALUES), NONE, np.int32)
-    own, every_byte = features[plain, None], np.arange(BYTE_VALUES, dtype=np.int32)
-    byte_cells[: len(plain)] = np.where(
-        every_byte < own["bin_count"], own["first_cell"] + every_byte, NONE
-    )
+    byte_cells[: len(plain)] = plain_cells(features[plain])
     for column, (members, cells) in enumerate(bundles, len(plain)):
         features["column"][members] = column
         byte_cells[column, 1 : 1 + len(cells)] = cells
-    cell_count = int(features["first_cell"][-1] + features["bin_count"][-1])
-    cell_count += -cell_count % backend.cell_alignment
+    cell_count = total_cells(features, backend.cell_alignment)
     return Storage(features, cell_count, byte_cells, entries_per_row)
 
 

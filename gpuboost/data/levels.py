@@ -1,9 +1,10 @@
 """The levels of a categorical column. They are matched by value: 7, 7.0 and never "7"."""
 
+import math
 import numbers
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from decimal import Decimal
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -16,6 +17,7 @@ from gpuboost.data.columns import as_numpy_time, is_missing
 from gpuboost.data.tables import Recoder
 
 Level: TypeAlias = str | int | float
+UNSEEN = -1.0
 _TIME_LEVEL = re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?|(-?\d+ days?, )?\d+:\d\d:[\d.]+")
 
 
@@ -40,6 +42,8 @@ def as_level(value: Any) -> Level | None:
 class Levels:
     values: tuple[Level, ...]
     """A level's number is its place here."""
+    unseen: float = field(default=math.nan, compare=False)
+    """The number of a value that is no level."""
 
     @classmethod
     def of(cls, found: Iterable[Any]) -> "Levels":
@@ -73,12 +77,12 @@ class Levels:
         return not all(isinstance(level, str) for level in self.values)
 
     @cached_property
-    def _numbers(self) -> dict[Level | None, int]:
-        return {level: number for number, level in enumerate(self.values)}
+    def _numbers(self) -> dict[Level | None, float]:
+        return {None: math.nan, **{level: number for number, level in enumerate(self.values)}}
 
     def numbers_of(self, values: Sequence[Any]) -> np.ndarray:
-        """float32, with NaN for a value that is missing or is no level."""
-        return np.array([self._numbers.get(as_level(value), np.nan) for value in values], "f4")
+        """float32, with NaN for a value that is missing."""
+        return np.array([self._numbers.get(as_level(own), self.unseen) for own in values], "f4")
 
     def recoder(self, dtype: np.dtype) -> Recoder:
         """`numbers_of` for NumPy or CuPy vectors of a numeric dtype."""
@@ -91,12 +95,13 @@ class Levels:
             known = [n for n in known if isinstance(n, int) and bounds.min <= n <= bounds.max]
         # The last place is for values above every level.
         ascending = np.array([*sorted(known), 0], common)
-        numbers = self.numbers_of([*sorted(known), None])
+        numbers = np.append(self.numbers_of(sorted(known)), np.float32(self.unseen))
 
         def recode(values: Array) -> Array:
             with module_of(values) as xp:
+                others = xp.where(values == values, self.unseen, np.nan).astype(np.float32)
                 levels, values = xp.asarray(ascending), values.astype(common)
                 places = xp.searchsorted(levels[:-1], values)
-                return xp.where(levels[places] == values, xp.asarray(numbers)[places], np.nan)
+                return xp.where(levels[places] == values, xp.asarray(numbers)[places], others)
 
         return recode

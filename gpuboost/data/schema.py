@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
 from gpuboost.data.columns import Column, Kind, is_missing
 from gpuboost.data.frames import Frame
-from gpuboost.data.levels import Levels
+from gpuboost.data.levels import UNSEEN, Levels
 from gpuboost.data.tables import BaseTable, ColumnTable, RecodedTable, Rows
 
 Reader = tuple[Callable[[Rows], Array], np.dtype]
@@ -56,6 +56,12 @@ class Schema:
     @cached_property
     def _features_by_name(self) -> dict[str, int]:
         return {name: feature for feature, name in enumerate(self.names or ())}
+
+    @cached_property
+    def telling_unseen(self) -> "Schema":
+        """The same, except that an unseen level is encoded as `UNSEEN` and not as missing."""
+        levels = {feature: replace(own, unseen=UNSEEN) for feature, own in self.levels.items()}
+        return replace(self, levels=levels)
 
     def encode(self, data: Frame | BaseTable, features: np.ndarray, model: str) -> BaseTable:
         """The features that a model uses, as the numbers that its trees compare."""

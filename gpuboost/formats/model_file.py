@@ -13,8 +13,9 @@ import numpy as np
 
 from gpuboost.data.columns import is_missing
 from gpuboost.data.schema import Schema
+from gpuboost.data.statistics import Encoding
 from gpuboost.errors import prefixed_errors
-from gpuboost.formats import container
+from gpuboost.formats import container, statistics
 from gpuboost.formats.atomic import replacing
 from gpuboost.formats.columns import decode_schema, encode_schema
 from gpuboost.formats.expect import brief, fields_of, require
@@ -22,6 +23,7 @@ from gpuboost.formats.trees import decode_forest, encode_forest
 from gpuboost.formats.values import UnsavedFunction, decode, encode
 from gpuboost.layout import Link
 from gpuboost.limits import MAX_CLASSES
+from gpuboost.params import PLAIN_DEFAULTS
 from gpuboost.tree import Forest
 
 FilePath = str | os.PathLike[str]
@@ -47,6 +49,8 @@ class SavedModel:
     averaged: bool
     evals_result: dict[str, dict[str, list[float]]]
     had_offsets: bool
+    encoding: Encoding
+    chosen_params: dict[str, int | float]
     estimator: SavedEstimator | None = None
 
     @property
@@ -69,6 +73,7 @@ def to_bytes(model: SavedModel) -> bytes:
         for name, own in model.evals_result.items()
         for metric, curve in own.items()
     ]
+    encoding, tables = statistics.pack(model.encoding)
     header = {
         "link": model.link.name.lower(),
         "classes": classes,
@@ -76,9 +81,11 @@ def to_bytes(model: SavedModel) -> bytes:
         "curves": curves,
         "had_offsets": model.had_offsets,
         "schema": encode_schema(model.schema),
+        "encoding": encoding,
+        "chosen_params": model.chosen_params,
         "estimator": model.estimator and _encode_estimator(model.estimator),
     }
-    return container.pack(header, encode_forest(model.forest))
+    return container.pack(header, {**encode_forest(model.forest), **tables})
 
 
 def from_bytes(payload: bytes) -> SavedModel:
@@ -87,13 +94,17 @@ def from_bytes(payload: bytes) -> SavedModel:
 
 def read_model(file: BinaryIO) -> SavedModel:
     header, arrays = container.unpack(file)
-    kinds = {"link": str, "classes": dict | None, "averaged": bool, "curves": list}
-    link_name, classes, averaged, curves, had_offsets, stored_schema, stored_estimator = fields_of(
-        header, "the model", **kinds, had_offsets=bool, schema=dict, estimator=dict | None
+    kinds: dict[str, Any] = {"link": str, "classes": dict | None, "averaged": bool, "curves": list}
+    kinds |= {"had_offsets": bool, "schema": dict, "encoding": dict, "chosen_params": dict}
+    link_name, classes, averaged, curves, had_offsets, *parts, stored_estimator = fields_of(
+        header, "the model", **kinds, estimator=dict | None
     )
+    stored_schema, stored_encoding, chosen = parts
     require(link_name in _LINKS, f"it has the unknown link {brief(link_name)}")
     link, schema, classes = _LINKS[link_name], decode_schema(stored_schema), decode(classes)
-    forest = decode_forest(arrays, schema)
+    tables = {name: arrays.pop(name) for name in statistics.DTYPES if name in arrays}
+    encoding = statistics.unpack(stored_encoding, tables, schema)
+    forest = decode_forest(arrays, schema, encoding.feature_count)
     outputs = forest.output_count
     require(
         3 <= outputs <= MAX_CLASSES if link == Link.SOFTMAX else outputs == 1,
@@ -105,7 +116,15 @@ def read_model(file: BinaryIO) -> SavedModel:
         _check_classes(classes, max(outputs, 2))
     estimator = None if stored_estimator is None else _decode_estimator(stored_estimator)
     curves = _decode_curves(curves, forest.round_count)
-    return SavedModel(forest, link, schema, classes, averaged, curves, had_offsets, estimator)
+    traits = classes, averaged, curves, had_offsets, encoding, _checked_choices(chosen)
+    return SavedModel(forest, link, schema, *traits, estimator)
+
+
+def _checked_choices(chosen: dict[str, Any]) -> dict[str, int | float]:
+    for name, value in chosen.items():
+        holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in (int, float)
+        require(holds, f"it chose {brief(value)} for {brief(name)}")
+    return chosen
 
 
 def _decode_curves(stored: list[Any], round_count: int) -> dict[str, dict[str, list[float]]]:

@@ -37,14 +37,14 @@ def encode_forest(forest: Forest) -> Arrays:
     return own | {name: forest.nodes[name].astype(dtype) for name, dtype in _NODE_DTYPES.items()}
 
 
-def decode_forest(arrays: Arrays, schema: Schema) -> Forest:
+def decode_forest(arrays: Arrays, schema: Schema, extra_features: int) -> Forest:
     fields_of(arrays, "the list of arrays", **dict.fromkeys(_DTYPES, np.ndarray))
     for name, dtype in _DTYPES.items():
         require(arrays[name].dtype == dtype, f"the array {name!r} must have the dtype {dtype}")
     _check_sizes(arrays)
     _check_numbers(arrays)
     _check_children(arrays)
-    _check_questions(arrays, schema)
+    _check_questions(arrays, schema, schema.feature_count + extra_features)
 
     nodes = np.zeros(len(arrays["feature"]), TreeNode)
     for name in _NODE_DTYPES:
@@ -105,9 +105,9 @@ def _check_children(arrays: Arrays) -> None:
     _require_each(is_reached_once, "node", "is not reached exactly once")
 
 
-def _check_questions(arrays: Arrays, schema: Schema) -> None:
+def _check_questions(arrays: Arrays, schema: Schema, feature_count: int) -> None:
     features, thresholds = arrays["feature"], arrays["threshold"]
-    is_known = (features >= LEAF) & (features < schema.feature_count)
+    is_known = (features >= LEAF) & (features < feature_count)
     _require_each(is_known, "node", "has a feature out of range")
     _require_each(~np.isnan(thresholds), "node", "has a threshold that is NaN")
 

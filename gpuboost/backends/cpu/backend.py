@@ -6,6 +6,7 @@ from types import ModuleType
 
 import numpy as np
 
+from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.cpu import (
     binning,
     gradients,
@@ -14,6 +15,7 @@ from gpuboost.backends.cpu import (
     metrics,
     predict,
     ranking,
+    statistics,
     values,
 )
 from gpuboost.backends.cpu.walk import CpuWalker
@@ -78,6 +80,11 @@ class CpuBackend:
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
         return binning.bin_features(table, edges, column_count, self._workers)
+
+    def ordered_means(
+        self, rows: BlockedRows, slots: Array, slot_count: int
+    ) -> tuple[Array, np.ndarray]:
+        return statistics.ordered_means(rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CpuWorkspace:
         return CpuWorkspace(bins, problem, plan, self._tuning, self._workers)

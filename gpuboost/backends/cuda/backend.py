@@ -5,7 +5,8 @@ from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
 
-from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime
+from gpuboost.backends.blocks import BlockedRows
+from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime, statistics
 from gpuboost.backends.cuda.budget import Sizes, choose_sizes
 from gpuboost.backends.cuda.kernels import Launcher, Records
 from gpuboost.backends.cuda.launches import problem_arguments
@@ -108,6 +109,11 @@ class CudaBackend:
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
         return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
+
+    def ordered_means(
+        self, rows: BlockedRows, slots: Array, slot_count: int
+    ) -> tuple[Array, np.ndarray]:
+        return statistics.ordered_means(self._launcher, rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CudaWorkspace:
         least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan)

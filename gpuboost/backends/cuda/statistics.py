@@ -1,0 +1,32 @@
+"""Launches statistics.cu."""
+
+import numpy as np
+
+from gpuboost.backends.blocks import BlockedRows
+from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda.kernels import Launcher
+from gpuboost.backends.protocol import Array
+
+
+def ordered_means(
+    launcher: Launcher, rows: BlockedRows, slots: Array, slot_count: int
+) -> tuple[Array, np.ndarray]:
+    cupy, target_count = runtime.import_cupy(), len(rows.priors)
+    sums = cupy.zeros((1 + target_count, slot_count), np.int64)
+    means = cupy.empty((target_count, len(slots)), np.float64)
+    arguments = {
+        "slots": slots,
+        "row_count": len(slots),
+        "slot_count": slot_count,
+        "units": rows.units,
+        "unit_sizes": cupy.asarray(rows.unit_sizes),
+        "priors": cupy.asarray(rows.priors),
+        "prior_weight": rows.prior_weight,
+        "sums": sums,
+        "means": means,
+    }
+    for block in rows.blocks:
+        own = arguments | {"block_rows": block, "length": len(block)}
+        launcher.over("statistics.read_means", len(block), own, layers=target_count)()
+        launcher.over("statistics.add_block", len(block), own, layers=1 + target_count)()
+    return means, sums.get()

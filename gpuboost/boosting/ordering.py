@@ -1,0 +1,82 @@
+"""Ordered target statistics: a training row's means come only from rows in earlier blocks."""
+
+from fractions import Fraction
+from itertools import pairwise
+
+import numpy as np
+
+from gpuboost.backends.blocks import BlockedRows
+from gpuboost.backends.memory import to_host
+from gpuboost.backends.protocol import Array, Backend, exact_sum
+from gpuboost.data.statistics import Columns, Statistic
+from gpuboost.data.targets import Targets
+from gpuboost.layout import Link
+from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
+from gpuboost.objectives.refit import to_units
+from gpuboost.randomness import Purpose, hash_counter, stream_key
+from gpuboost.ranges import count_each
+
+BLOCKS = 32
+PRIOR_WEIGHT = 2.0
+MOST_CLASSES = 32
+_RARE_ROWS = 8
+_CLIPPED_SHARE = 0.05
+
+
+def averaged_targets(backend: Backend, objective: Objective, targets: Targets) -> Array:
+    """What the statistics are means of, as (targets, rows)."""
+    xp, values = backend.xp, targets.values
+    if objective.link == Link.SOFTMAX:
+        counts = to_host(count_each(values.astype(np.int64), targets.class_count, xp))
+        commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
+        return xp.stack([(values == label).astype(np.float64) for label in commonest.tolist()])
+    if objective.link == Link.IDENTITY and not objective.is_ranking:
+        values = values if targets.offsets is None else values - targets.offsets[0]
+    if objective.loss in ROBUST_LOSSES:  # or one outlier would spoil its whole level
+        ascending, tail = xp.sort(values), int(len(values) * _CLIPPED_SHARE)
+        low, high = float(ascending[tail]), float(ascending[len(values) - 1 - tail])
+        values = xp.clip(values, low, high) if low < high else values
+    return values[None]
+
+
+def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -> BlockedRows:
+    """The first b of B blocks hold (b / B)² of the rows, so that few rows have little to go by. A
+    query stays in one block."""
+    xp, count = backend.xp, len(targets.values)
+    members = xp.arange(count) if targets.queries is None else targets.queries
+    draws = hash_counter(stream_key(seed, Purpose.ROW_ORDER), members.astype(np.uint64))
+    places = (draws >> 32).astype(np.int64)
+    order = xp.argsort(places)
+    bounds = backend.asarray(np.arange(BLOCKS + 1) ** 2 * 2**32 // BLOCKS**2)
+    starts = to_host(xp.searchsorted(places[order], bounds)).tolist()
+    order = order.astype(np.int32)
+
+    weights = xp.ones(count) if targets.weights is None else targets.weights
+    total = Fraction(exact_sum(backend, weights))
+    priors = [float(exact_sum(backend, own * weights) / total) for own in averaged]
+    excesses = ((own - prior) * weights for own, prior in zip(averaged, priors, strict=True))
+    units, scales = zip(*(to_units(xp, own) for own in (weights, *excesses)), strict=True)
+    return BlockedRows(
+        blocks=[order[start:stop] for start, stop in pairwise(starts) if stop > start],
+        units=xp.stack(units),
+        unit_sizes=1 / np.array([float(scale) for scale in scales]),
+        priors=np.array(priors),
+        prior_weight=PRIOR_WEIGHT,
+    )
+
+
+def learn_statistic(
+    backend: Backend, rows: BlockedRows, columns: Columns, keys: Array, distinct: Array
+) -> tuple[Statistic, Array]:
+    """Also returns its features for these rows, as (features, rows)."""
+    xp, slot_count = backend.xp, len(distinct) + 1
+    slots = xp.searchsorted(distinct, keys).astype(np.int32)
+    means, sums = backend.ordered_means(rows, slots, slot_count)
+    counts = count_each(slots, slot_count, xp).astype(np.float64)
+    # A new row is not among those counted, so neither is a training row. Where that makes little
+    # difference it stays in, since a tree may use the exact count to tell levels apart.
+    others = counts - (counts <= _RARE_ROWS)
+    stored = np.concatenate([to_host(counts)[None], rows.means(sums)])
+    return Statistic(columns, to_host(distinct), stored), xp.concatenate(
+        [others[slots][None], means]
+    )
