@@ -163,12 +163,11 @@ plan_level(Progress* progress, Node* orders, int order_size, Node* children, int
     lefts[node] = left;
     missing_counts[node] = (int)cells.read(MISSING_BIN).count;
   }
-  __syncthreads();
 
   const int index = threadIdx.x;
   const bool is_open = index < before.child_count, takes = gain_of(index) > 0.0;
   Node node = work.children[is_open ? index : 0];
-  const BlockSum takers = block_sum(takes);
+  const BlockSum takers = block_sum(takes);  // also publishes what the warps found
   const i64 missing_count = block_sum(takes ? missing_counts[index] : 0).total;
   const i64 left_lead = block_sum(takes ? 2 * lefts[index].count - node.total.count : 0).total;
 

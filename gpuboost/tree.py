@@ -9,6 +9,7 @@ import numpy as np
 
 from gpuboost.edges import Edges
 from gpuboost.layout import LEAF, NO_LEVEL, SUBSET, SUBSET_SIZE, GrownNode
+from gpuboost.lookup import LeafTables, leaf_tables
 from gpuboost.ranges import starts_of
 
 # The root is node 0, and the children of the i-th split in best-first order are 2i + 1 and 2i + 2.
@@ -133,6 +134,11 @@ class Forest:
         """Ascending. With no split at all it has one feature, so that a table of them has rows."""
         used = np.unique(self.nodes["feature"])[1:]
         return used if len(used) else np.zeros(1, np.int32)
+
+    @cached_property
+    def leaf_tables(self) -> LeafTables | None:
+        """None unless every tree asks as few distinct questions as a symmetric one."""
+        return leaf_tables(self.nodes, self.tree_sizes, self.subset_levels)
 
     @property
     def used_places(self) -> np.ndarray:

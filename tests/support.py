@@ -14,6 +14,7 @@ from gpuboost import layout, limits
 from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
 from gpuboost.backends.cpu import binning as cpu_binning
+from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cuda import (
     binning,
     budget,
@@ -82,6 +83,21 @@ def subsets_of(model):
         [set(own.tolist()) for own in nodes[root : root + size]]
         for root, size in zip(forest.roots, forest.tree_sizes, strict=True)
     ]
+
+
+def has_leaf_tables(model):
+    return model.booster_.forest.leaf_tables is not None
+
+
+@contextmanager
+def predicting_by(way):
+    """By "walk", or by "table" wherever a forest has tables, whichever would be quicker."""
+    least_walks, most_questions = (0, 1e9) if way == "table" else (np.inf, -1)
+    with (
+        patch.object(cpu_predict, "_TABLE_WALKS", least_walks),
+        patch.object(predict, "_QUESTIONS_PER_STEP", most_questions),
+    ):
+        yield
 
 
 def used_features_of(model):

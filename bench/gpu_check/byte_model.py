@@ -20,6 +20,7 @@ WITHOUT_MODEL = {
     *("add_entries", "find_subsets"),
     # No timed fit has the options that launch these.
     *("limit_features", "gather_columns", "row_losses", "sum_pairs", "balance_queries"),
+    *("measure_questions", "sum_questions", "plan_level"),
     # These move next to nothing, or run once, or not in a fit.
     *("choose_scales", "start_trees", "plan_round", "finish_trees", "count_digits", "pick_digit"),
     *("widen_values", "gather_keys", "find_gaps", "predict_scores", "apply_link"),

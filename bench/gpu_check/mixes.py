@@ -129,6 +129,7 @@ def _with_options(mix: Mix) -> Mix:
         drawn.append({"class_weight": "balanced"})
     if "data_sample_strategy" not in mix.parameters:
         drawn += [{"subsample": 0.6}, {"subsample": 0.8, "boosting_type": "rf"}]
+    drawn.append({"grow_policy": "symmetric"})
     for option in drawn:
         options |= option if random.random() < 0.3 else {}
     offsets = not classes and random.random() < 0.3

@@ -18,6 +18,7 @@ from gpuboost import GPUBoostClassifier
 
 _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 _SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.4, "validation_fraction": 0.2}
+_TEN_LEVELS = {"grow_policy": "symmetric", "num_leaves": 1024}
 # Large enough that uploads take several chunks, and that blocks flush their tables many times.
 _LARGE = [
     Mix(Shape(3_000_000, 28, 2), {"n_estimators": 3, "num_leaves": 255}, missing_share=0.02),
@@ -26,6 +27,7 @@ _LARGE = [
     Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
     Mix(Shape(300_000, 40, 0), _FEW_TREES | _SAMPLED | {"objective": "huber"}, weight_spread=0.5),
     Mix(Shape(100_000, 8, 0), _FEW_TREES | _SAMPLED | {"objective": "lambdarank"}),
+    Mix(Shape(500_000, 28, 2), _FEW_TREES | _TEN_LEVELS, missing_share=0.02),
 ]
 
 

@@ -24,6 +24,7 @@ _TOOLS = {
 
 # Small, since racecheck is some hundred times slower than a plain run.
 _TREES = {"n_estimators": 2, "num_leaves": 6, "min_child_samples": 5}
+_SYMMETRIC = {"grow_policy": "symmetric", "num_leaves": 8}
 _LIMITS = {
     "colsample_bytree": 0.3,
     "colsample_bynode": 0.5,
@@ -38,6 +39,8 @@ _MIXES = [
     Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
     Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber", "validation_fraction": 0.3}),
     Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7}),
+    Mix(Shape(300, 40, 3), _TREES | _LIMITS | _SYMMETRIC, missing_share=0.1),
+    Mix(Shape(1200, 1, 0), _TREES | _SYMMETRIC, levels=(3, 40, 300), missing_share=0.05),
 ]
 _BIN_SAMPLE_ROWS = 2000  # a table of more rows is searched for rare values
 

@@ -1,4 +1,4 @@
-"""Twin of predict.cu. Many rows walk many trees at once, one level at a time."""
+"""Twin of predict.cu. Many rows go through many trees at once, one level at a time."""
 
 from collections.abc import Callable, Iterator
 
@@ -9,6 +9,7 @@ from gpuboost.backends.cpu.values import widen
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Table, answer_width
 from gpuboost.layout import BYTE_VALUES, LEAF, Link
+from gpuboost.lookup import LeafTables
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
@@ -16,6 +17,7 @@ _WALKS = 2**15  # (row, tree) pairs under way at once
 _CHUNK_CELLS = 2**16
 _READ_CELLS = 2**22
 _LEVELS_BETWEEN_CHECKS = 3
+_TABLE_WALKS = 2**12
 
 
 def predict(
@@ -56,14 +58,17 @@ def _visit_chunks(
     workers: Workers,
 ) -> None:
     row_count, feature_count = table.shape
-    walker = _Walker(forest, feature_count)
+    # A walk's set-up grows with the nodes. A small forest and a few rows never repay the tables.
+    work = row_count * len(forest.tree_sizes) + len(forest.nodes)
+    tables = forest.leaf_tables if work >= _TABLE_WALKS else None
+    finder = _Lookup(forest, tables, feature_count) if tables else _Walker(forest, feature_count)
     chunk_rows = max(min(_CHUNK_CELLS // feature_count, _WALKS // forest.output_count), 1)
 
     def visit_part(part: slice) -> None:
         cells = to_host(table.read(part))
         for chunk in slices(len(cells), chunk_rows):
             rows = slice(part.start + chunk.start, part.start + chunk.stop)
-            visit(rows, walker.leaves(widen(cells[chunk])))
+            visit(rows, finder.leaves(widen(cells[chunk])))
 
     # Reading a part costs a call for each column of a data frame.
     part_rows = max(chunk_rows, min(_READ_CELLS // feature_count, 2**13))
@@ -101,30 +106,76 @@ class _Subsets:
         return np.where(is_missing, self._missing_left.take(nodes), found)
 
 
+def _doubled(rows: np.ndarray) -> np.ndarray:
+    """Each row twice: as it is, where NaN goes right, and with -inf for NaN, which goes left."""
+    return np.concatenate([rows, np.fmax(rows, -np.inf)], axis=1)
+
+
+def _comparisons(
+    forest: Forest, chosen: np.ndarray | slice, feature_count: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """The chosen nodes' columns in a doubled row, and their thresholds. A leaf's is NaN."""
+    features, missing_left, thresholds = (
+        forest.nodes[name][chosen] for name in ("feature", "missing_left", "threshold")
+    )
+    columns = np.searchsorted(forest.used_features, features) + feature_count * missing_left
+    return columns, np.where(features != LEAF, thresholds, np.nan)
+
+
+def _tree_batches(forest: Forest, row_count: int) -> list[slice]:
+    """Of whole rounds."""
+    outputs = forest.output_count
+    return slices(len(forest.tree_sizes), max(_WALKS // (outputs * row_count), 1) * outputs)
+
+
+class _Lookup:
+    """Asks every row all of a tree's questions, so that it compares whole columns."""
+
+    def __init__(self, forest: Forest, tables: LeafTables, feature_count: int) -> None:
+        self._forest, self._tables = forest, tables
+        self._columns, self._thresholds = _comparisons(forest, tables.questions, feature_count)
+        has_subset = forest.nodes["has_subset"][tables.questions].any()
+        self._subsets = _Subsets(forest) if has_subset else None
+
+    def leaves(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """As `_Walker.leaves`."""
+        tables, columns = self._tables, np.ascontiguousarray(_doubled(rows).T)
+        for trees in _tree_batches(self._forest, len(rows)):
+            answers = np.zeros((trees.stop - trees.start, len(rows)), np.uint16)
+            for bit in reversed(range(tables.question_counts[trees].max())):
+                values = columns.take(self._columns[trees, bit], axis=0)
+                goes_left = values <= self._thresholds[trees, bit, None]
+                if self._subsets:
+                    nodes = tables.questions[trees, bit]
+                    asked = np.flatnonzero(self._subsets.has_subset.take(nodes))
+                    goes_left[asked] = self._subsets.go_left(
+                        nodes[asked].repeat(len(rows)), values[asked].ravel()
+                    ).reshape(-1, len(rows))
+                answers += answers
+                answers += goes_left
+            yield tables.leaves.take(answers + tables.starts[trees, None])
+
+
 class _Walker:
     """A step is `right - (value <= threshold)`, and only subsets are a case of their own.
 
-    A row appears twice: as it is, where NaN goes right, and with -inf for NaN, which goes left.
-    A leaf has a NaN threshold and is its own right child, so it leads to itself.
+    A leaf is its own right child, so it leads to itself.
     """
 
     def __init__(self, forest: Forest, feature_count: int) -> None:
         nodes = forest.nodes
+        self._forest, self._roots = forest, forest.roots
         self._is_split = nodes["feature"] != LEAF
-        columns = forest.used_places + feature_count * nodes["missing_left"]
-        self._columns = np.where(self._is_split, columns, 0).astype(np.intp)
-        self._thresholds = np.where(self._is_split, nodes["threshold"], np.nan)
+        self._columns, self._thresholds = _comparisons(forest, slice(None), feature_count)
         self._rights = np.where(self._is_split, forest.left_children + 1, np.arange(len(nodes)))
-        self._roots = forest.roots.reshape(-1, forest.output_count)
         self._subsets = _Subsets(forest) if nodes["has_subset"].any() else None
 
     def leaves(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """For a few rounds at a time, the nodes reached, as (trees, rows)."""
-        doubled = np.concatenate([rows, np.fmax(rows, -np.inf)], axis=1)
+        doubled = _doubled(rows)
         row_starts = np.arange(len(rows)) * doubled.shape[1]
-        round_count, outputs = self._roots.shape
-        for rounds in slices(round_count, max(_WALKS // (outputs * len(rows)), 1)):
-            roots = self._roots[rounds].ravel()
+        for trees in _tree_batches(self._forest, len(rows)):
+            roots = self._roots[trees]
             leaves = self._walk(
                 doubled.ravel(), np.repeat(roots, len(rows)), np.tile(row_starts, len(roots))
             )

@@ -42,27 +42,31 @@ class Scanner:
     def batches(
         self, block: Block, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
     ) -> Iterator[tuple[Sequence[Node], np.ndarray, Parents]]:
-        """The nodes that may split in the block, in their order and a few at a time, with a
-        completed copy of their cells as (3, nodes, cells)."""
+        """The nodes that may split in the block, in their order and a few at a time."""
         hopeful = [
-            (node, node.histogram[:, block.cells])
+            node
             for node in nodes
             if node.histogram is not None
             and block.may_split(node.histogram, self.min_child_samples)
             and (node.allowed is None or node.allowed[block.features].any())
         ]
-        width = block.cells.stop - block.cells.start
-        for part in slices(len(hopeful), max(_CALL_CELLS // width, 1)):
-            batch, histograms = zip(*hopeful[part], strict=True)
+        for part in slices(len(hopeful), max(_CALL_CELLS // block.width, 1)):
+            batch = hopeful[part]
+            cells, totals = read_cells(block, batch, in_tree)
+            bounds = [node.bounds for node in batch[: None if self._is_constrained else 1]]
             allowed = [node.allowed[block.features] for node in batch if node.allowed is not None]
             parents = Parents(
-                totals=np.array([node.total for node in batch]).T,
-                bounds=np.hstack(
-                    [node.bounds for node in batch[: None if self._is_constrained else 1]]
-                ),
-                allowed=np.array(allowed) if allowed else None,
-                scales=scales,
+                totals, np.hstack(bounds), np.array(allowed) if allowed else None, scales
             )
-            cells = np.stack(histograms, axis=1)
-            block.complete(cells, parents.totals, in_tree)
             yield batch, cells, parents
+
+
+def read_cells(
+    block: Block, nodes: Sequence[Node], in_tree: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """A completed copy of their cells as (3, nodes, cells), and their totals."""
+    totals = np.array([node.total for node in nodes]).T
+    parts = [node.histogram[:, block.cells] for node in nodes if node.histogram is not None]
+    cells = np.stack(parts, axis=1)
+    block.complete(cells, totals, in_tree)
+    return cells, totals

@@ -36,7 +36,8 @@ class Block:
         start = int(features["first_cell"][0])
         self.bin_counts = features["bin_count"].astype(np.intp)
         self.first_cells = features["first_cell"].astype(np.intp) - start
-        self.cells = slice(start, start + int(self.bin_counts.sum()))
+        self.width = int(self.bin_counts.sum())
+        self.cells = slice(start, start + self.width)
         self.is_categorical = features["subset_index"] != NONE
         self._is_plain = features["default_bin"] == NONE
         self._listed = np.flatnonzero(~self._is_plain)

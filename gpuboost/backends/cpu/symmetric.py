@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.cpu.plan import Node
-from gpuboost.backends.cpu.scan import Scanner
+from gpuboost.backends.cpu.scan import Scanner, read_cells
 from gpuboost.backends.cpu.search import BestSplit, Block, Parents, subset_of
 from gpuboost.layout import MISSING_BIN, SUBSET
 
@@ -17,6 +17,8 @@ class _Question(NamedTuple):
     feature: int
     bin: int
     missing_left: bool
+    takers: dict[Node, float]
+    """The nodes that gain by it from left to right, and how much."""
 
 
 class LevelFinder:
@@ -29,55 +31,48 @@ class LevelFinder:
         """Takes one tree's open nodes from left to right, and leaves out those that skip."""
         found = self._scanner.map_blocks(partial(self._search, nodes, scales, in_tree))
         question = max(found, key=lambda own: own.gain)
-        return self._ask(question, nodes, scales) if question.gain > 0 else {}
+        return self._split(question) if question.takers else {}
 
     def _search(
         self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None, block: Block
     ) -> _Question:
-        sums = np.zeros((2, block.cells.stop - block.cells.start))
-        for _, cells, parents in self._scanner.batches(block, nodes, scales, in_tree):
-            gains = _measure(block, cells, parents, self._scanner.min_child_samples)
-            for own in gains.transpose(1, 0, 2):  # np.sum promises no order
-                sums += own
+        gains: dict[Node, np.ndarray] = {}
+        for batch, cells, parents in self._scanner.batches(block, nodes, scales, in_tree):
+            measured = _measure(block, cells, parents, self._scanner.min_child_samples)
+            gains.update(zip(batch, measured.transpose(1, 0, 2), strict=True))
+        sums = np.zeros((max(map(len, gains.values()), default=1), block.width))
+        for own in gains.values():  # np.sum promises no order
+            sums += own
         cell = int(sums.max(axis=0).argmax())
-        side, feature = int(sums[:, cell].argmax()), int(block.feature_of(cell))
-        own_bin = cell - int(block.first_cells[feature])
-        return _Question(sums[side, cell], block.features.start + feature, own_bin, bool(side))
+        missing_left, feature = bool(sums[-1, cell] > sums[0, cell]), int(block.feature_of(cell))
+        side = -1 if missing_left else 0
+        return _Question(
+            gain=float(sums[side, cell]),
+            feature=block.features.start + feature,
+            bin=cell - int(block.first_cells[feature]),
+            missing_left=missing_left,
+            takers={node: gain for node, own in gains.items() if (gain := own.item(side, cell))},
+        )
 
-    def _ask(
-        self, question: _Question, nodes: Sequence[Node], scales: np.ndarray
-    ) -> dict[Node, BestSplit]:
-        _, feature, last_bin, missing_left = question
+    def _split(self, question: _Question) -> dict[Node, BestSplit]:
+        _, feature, high, missing_left, takers = question
         block = self._scanner.block(feature, feature + 1)
-        direction = 0 if block.directions is None else block.directions[0]
         low, subset = 1, None
         if block.is_categorical[0]:
-            low, subset = max(last_bin, 1), subset_of(np.array([last_bin]))
-        elif last_bin == MISSING_BIN:
+            low, subset = max(high, 1), subset_of(np.array([high]))
+        elif high == MISSING_BIN:
             # A threshold cannot lie below every value, so the two sides change places.
-            last_bin, missing_left, direction = int(block.bin_counts[0]) - 1, False, 0
+            high, missing_left = block.width - 1, False
 
-        takers: list[tuple[Node, float, np.ndarray]] = []
-        missing_count = left_lead = 0
-        for batch, cells, parents in self._scanner.batches(block, nodes, scales, None):
-            missing = cells[:, :, MISSING_BIN]
-            lefts = cells[:, :, low : last_bin + 1].sum(axis=2) + missing * missing_left
-            gains = parents.checked_gains(
-                lefts,
-                np.arange(len(batch)),
-                self._scanner.min_child_samples,
-                np.full(len(batch), direction),
-            )
-            takes = np.flatnonzero(gains)
-            takers += [(batch[own], float(gains[own]), lefts[:, own]) for own in takes.tolist()]
-            missing_count += missing[2, takes].sum()
-            left_lead += (2 * lefts[2, takes] - parents.totals[2, takes]).sum()
-        if missing_count == 0:
-            missing_left = bool(left_lead >= 0)
-        stored_bin = last_bin if subset is None else SUBSET
+        cells, totals = read_cells(block, list(takers), None)
+        missing = cells[:, :, MISSING_BIN]
+        lefts = cells[:, :, low : high + 1].sum(axis=2) + missing * missing_left
+        if not missing[2].any():
+            missing_left = bool(2 * lefts[2].sum() >= totals[2].sum())
+        stored_bin = high if subset is None else SUBSET
         return {
             node: BestSplit(gain, feature, stored_bin, missing_left, left, subset)
-            for node, gain, left in takers
+            for (node, gain), left in zip(takers.items(), lefts.T, strict=True)
         }
 
 
@@ -90,9 +85,8 @@ def _measure(block: Block, cells: np.ndarray, parents: Parents, least_rows: int)
     """
     node_count, width = cells.shape[1:]
     differs = cells[2] > 0
-    is_level = block.is_categorical.repeat(block.bin_counts)
-    if block.is_categorical.any():
-        differs[:, 1:] |= differs[:, :-1] & is_level[1:]
+    if block.is_categorical.any():  # a level's rows do not carry over to the next
+        differs[:, 1:] |= differs[:, :-1] & block.is_categorical.repeat(block.bin_counts)[1:]
     if block.directions is not None:
         differs[:, block.first_cells + 1] = True  # from where the constraint holds
     if parents.allowed is not None:
@@ -101,24 +95,21 @@ def _measure(block: Block, cells: np.ndarray, parents: Parents, least_rows: int)
     places = np.flatnonzero(differs)
     # A run is the measured cells of one feature in one node.
     firsts = np.searchsorted(places, np.arange(node_count)[:, None] * width + block.first_cells)
-    run_lengths = np.diff(firsts.ravel(), append=len(places))
-    owners = np.arange(node_count).repeat(np.diff(firsts[:, 0], append=len(places)))
+    owners = np.arange(node_count).repeat(_lengths(firsts[:, 0], len(places)))
+    firsts = firsts.ravel()
+    run_lengths = _lengths(firsts, len(places))
 
-    own_sums = cells.reshape(3, -1).take(places, axis=1)
-    missing = cells[:, :, block.first_cells]
-    present = parents.totals[:, :, None] - missing
+    sums = cells.reshape(3, -1).take(places, axis=1)
+    missing, totals = sums[:, firsts], parents.totals.repeat(len(block.bin_counts), axis=1)
+    present = totals - missing
     if parents.allowed is not None:
-        missing, present = missing * parents.allowed, present * parents.allowed
-    missing, present, firsts = missing.reshape(3, -1), present.reshape(3, -1), firsts.ravel()
+        missing, present = missing * parents.allowed.ravel(), present * parents.allowed.ravel()
     # Each run's first cell cancels the run before it, so one running sum serves all.
-    own_sums[:, 0] = 0
-    own_sums[:, firsts[1:]] = -present[:, :-1]
-    lefts = np.cumsum(own_sums, axis=1)
+    sums[:, 0], sums[:, firsts[1:]] = 0, -present[:, :-1]
+    lefts = np.cumsum(sums, axis=1)
     if block.is_categorical.any():
-        own_sums[:, firsts] = 0
-        lefts = np.where(
-            np.tile(block.is_categorical, node_count).repeat(run_lengths), own_sums, lefts
-        )
+        sums[:, firsts] = 0
+        lefts = np.where(np.tile(block.is_categorical, node_count).repeat(run_lengths), sums, lefts)
 
     directions = None
     if block.directions is not None:
@@ -132,8 +123,11 @@ def _measure(block: Block, cells: np.ndarray, parents: Parents, least_rows: int)
         gains[1, asked] = parents.checked_gains(
             lefts, owners[asked], least_rows, None if directions is None else directions[asked]
         )
-    spans = np.diff(places, append=differs.size)
-    return gains.repeat(spans, axis=1).reshape(-1, node_count, width)
+    return gains.repeat(_lengths(places, differs.size), axis=1).reshape(-1, node_count, width)
+
+
+def _lengths(firsts: np.ndarray, end: int) -> np.ndarray:
+    return np.asarray(np.concatenate([firsts[1:], [end]]) - firsts)
 
 
 def left_to_right(nodes: list[Node]) -> list[Node]:

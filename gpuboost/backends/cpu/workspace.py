@@ -23,6 +23,14 @@ from gpuboost.workers import Workers
 
 _POOL_BYTES = 2**29
 _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their rows are fewer
+_SCRATCH_BYTES = 2**24
+
+
+def _keep_scratch_memory() -> None:
+    """glibc returns freed memory to the system beyond twice the largest block that it has seen
+    freed. On a small table that is less than a level takes, and faulting the same pages in again
+    would be a third of each tree's time. The block is never touched, so it costs nothing."""
+    np.empty(_SCRATCH_BYTES, np.uint8)
 
 
 @dataclass
@@ -55,6 +63,7 @@ class CpuWorkspace:
         self._in_tree: np.ndarray | None = None
         self._trees: list[_GrowingTree] = []
         self._rounds = 0
+        _keep_scratch_memory()
 
         # A batch saves Python's time and a split that is then dropped wastes NumPy's.
         spare = max(_BATCH_ROWS // problem.row_count, 1)

@@ -9,9 +9,12 @@ from gpuboost.backends.cuda.kernels import Launcher, upload_records
 from gpuboost.backends.cuda.transfer import CHUNK_BYTES, Uploader
 from gpuboost.backends.protocol import Array, Table, answer_width
 from gpuboost.layout import LEAF, ForestNode, Link
+from gpuboost.lookup import LeafTables
 from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import slices
+
+_QUESTIONS_PER_STEP = 1.2
 
 
 def predict(
@@ -77,15 +80,28 @@ def _deliver(answer: Array, target: Array) -> None:
 
 
 def _upload(forest: Forest) -> dict[str, Any]:
-    cupy = runtime.import_cupy()
-    return {
-        "nodes": upload_records(_pack(forest)),
+    cupy, packed = runtime.import_cupy(), _pack(forest)
+    return _upload_tables(forest.leaf_tables, packed) | {
+        "nodes": upload_records(packed),
         "roots": cupy.asarray(forest.roots.astype(np.int32)),
         "subset_levels": cupy.asarray(forest.subset_levels),
         "round_count": forest.round_count,
         "output_count": forest.output_count,
         "scores": None,
         "leaves": None,
+    }
+
+
+def _upload_tables(tables: LeafTables | None, packed: np.ndarray) -> dict[str, Any]:
+    # A warp walks for as long as its deepest row, so tables pay where they ask hardly more.
+    if tables is None or tables.question_counts.sum() > _QUESTIONS_PER_STEP * tables.depths.sum():
+        return {"questions": None, "question_width": 0, "table_starts": None, "table_leaves": None}
+    cupy = runtime.import_cupy()
+    return {
+        "questions": upload_records(packed[tables.questions.ravel()]),
+        "question_width": tables.questions.shape[1],
+        "table_starts": cupy.asarray(tables.starts),
+        "table_leaves": cupy.asarray(tables.leaves.astype(np.int32)),
     }
 
 
