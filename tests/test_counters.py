@@ -79,7 +79,8 @@ def test_every_option_expands_many_nodes_in_a_launch(emulator, option):
     params = {"num_leaves": 128, "max_bin": 31, "min_child_samples": 2, "min_child_weight": 0}
     model = option_case(option, rows=1500, n_estimators=1, **params).fit("cuda")
     splits = min(len(tree) // 2 for tree in trees_of(model))
-    assert 0 < emulator.counters.launches["plan_round"] < splits / 2.5
+    planner = "plan_level" if option == "symmetric" else "plan_round"
+    assert 0 < emulator.counters.launches[planner] < splits / 2.5
 
 
 @pytest.mark.parametrize("loss", LOSSES)

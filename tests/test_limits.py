@@ -61,7 +61,8 @@ def assert_refused(emulator, message, **arguments):
 
 
 def test_every_limit_is_tested():
-    assert LIMITS.keys() == {*COUNTED, "MAX_LEAVES", "MAX_TARGET", "MAX_WEIGHT_RATIO"}
+    others = {"MAX_LEAVES", "MAX_SYMMETRIC_DEPTH", "MAX_TARGET", "MAX_WEIGHT_RATIO"}
+    assert LIMITS.keys() == {*COUNTED, *others}
 
 
 @pytest.mark.parametrize(
