@@ -7,17 +7,19 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit, ndtr
 
 from bench import internals
 from bench.arguments import positive
-from gpuboost import GPUBoostRegressor
+from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 
 _FEATURES, _TEST_ROWS = 8, 2000
+_TARGETS = ("numbers", "classes")
 
 
 class Outcome(NamedTuple):
-    """A shift is the share of a training row's own noise that has entered its score. A fresh row's
-    is 0. An error is the RMSE on fresh rows against their target without its noise."""
+    """A shift is the share of a training row's own noise that has entered its prediction. A fresh
+    row's is 0. An error is the RMSE on fresh rows against their expected target."""
 
     judging_shift: float
     """Of the scores that the last tree was grown from."""
@@ -27,28 +29,40 @@ class Outcome(NamedTuple):
     seconds: float
 
 
-def _truth(X: np.ndarray) -> np.ndarray:
+def _signal(X: np.ndarray) -> np.ndarray:
     """Its deviation is about 1.6."""
     return np.asarray(X[:, 0] + np.sin(2 * X[:, 1]) + X[:, 0] * X[:, 2])
 
 
-def measure(rows: int, noise: float, seed: int, **parameters: Any) -> Outcome:
+def measure(
+    rows: int, noise: float, seed: int, classify: bool = False, **parameters: Any
+) -> Outcome:
+    """The target is the signal plus normal noise, or whether that is positive."""
     random = np.random.default_rng(seed)
-    X, fresh = np.split(random.normal(size=(rows + _TEST_ROWS, _FEATURES)), [rows])
-    truth, errors = _truth(X), random.normal(0, noise, rows)
-    model = GPUBoostRegressor(
-        device="cpu", n_jobs=1, verbose=-1, random_state=seed, eval_metric="rmse", **parameters
+    X = random.normal(size=(rows + _TEST_ROWS, _FEATURES))
+    expected = _signal(X)
+    y = expected + random.normal(0, noise, len(X))
+    if classify:
+        y, expected = y > 0, ndtr(expected / noise)
+
+    def error(_: np.ndarray, predictions: np.ndarray) -> float:
+        return float(np.sqrt(np.mean((predictions - expected[rows:]) ** 2)))
+
+    def shift(scores: np.ndarray) -> float:
+        predictions = expit(scores) if classify else scores
+        return float(np.polyfit((y - expected)[:rows], predictions - expected[:rows], 1)[0])
+
+    kind: Any = GPUBoostClassifier if classify else GPUBoostRegressor
+    model = kind(
+        device="cpu", n_jobs=1, verbose=-1, random_state=seed, eval_metric=error, **parameters
     )
     with internals.judging_scores() as judging:
         start = time.process_time()
-        model.fit(X, truth + errors, eval_set=[(fresh, _truth(fresh))])
+        model.fit(X[:rows], y[:rows], eval_set=[(X[rows:], y[rows:])])
         seconds = time.process_time() - start
-
-    def shift(scores: np.ndarray) -> float:
-        return float(np.polyfit(errors, scores - truth, 1)[0])
-
-    curve = model.evals_result_["valid_0"]["rmse"]
-    return Outcome(shift(judging[-1][0]), shift(model.predict(X)), min(curve), curve[-1], seconds)
+    curve = model.evals_result_["valid_0"]["error"]
+    final = model.booster_.predict(X[:rows], raw_score=True)
+    return Outcome(shift(judging[-1][0]), shift(final), min(curve), curve[-1], seconds)
 
 
 def _cells(plain: np.ndarray, ordered: np.ndarray) -> list[str]:
@@ -68,6 +82,7 @@ def _cells(plain: np.ndarray, ordered: np.ndarray) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--targets", choices=_TARGETS, nargs="+", default=_TARGETS)
     parser.add_argument("--rows", type=positive, nargs="+", default=[300, 1000, 10_000])
     parser.add_argument("--noise", type=float, nargs="+", default=[0.5, 2.0], help="its deviation")
     parser.add_argument("--seeds", type=positive, default=12)
@@ -76,15 +91,16 @@ def main(arguments: Sequence[str] | None = None) -> None:
     options = parser.parse_args(arguments)
     sizes = {"n_estimators": options.rounds, "num_leaves": options.leaves}
 
-    print("| Rows | Noise | Judging shift | Model's shift | Best error | Last error | CPU time |")
-    print("|---" * 7 + "|")
-    for rows, noise in itertools.product(options.rows, options.noise):
-        seeds = range(options.seeds)
+    headings = "Judging shift | Model's shift | Best error | Last error | CPU time"
+    print(f"| Target | Rows | Noise | {headings} |\n{'|---' * 8}|")
+    for target, rows, noise in itertools.product(options.targets, options.rows, options.noise):
+        classify, seeds = target == "classes", range(options.seeds)
         plain, ordered = (
-            np.array([measure(rows, noise, seed, boosting_type=kind, **sizes) for seed in seeds])
-            for kind in ("gbdt", "ordered")
+            np.array([measure(rows, noise, seed, classify, **own) for seed in seeds])
+            for own in (sizes, sizes | {"boosting_type": "ordered"})
         )
-        print(f"| {rows:,} | {noise:g} | {' | '.join(_cells(plain, ordered))} |", flush=True)
+        cells = " | ".join(_cells(plain, ordered))
+        print(f"| {target} | {rows:,} | {noise:g} | {cells} |", flush=True)
 
 
 if __name__ == "__main__":

@@ -376,7 +376,7 @@ def _choose_bagging(case, rng):
 
 
 def _choose_ordering(case, rng):
-    if rng.random() < 0.25:
+    if rng.random() > 0.75:
         case.params.setdefault("boosting_type", "ordered")
 
 
