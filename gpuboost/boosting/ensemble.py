@@ -43,14 +43,21 @@ class _Tracked(NamedTuple):
 
 
 class Ensemble:
-    def __init__(self, setup: Setup, train: Examples, validation: Mapping[str, Examples]) -> None:
+    def __init__(
+        self,
+        setup: Setup,
+        train: Examples,
+        validation: Mapping[str, Examples],
+        searched: Curves | None = None,
+    ) -> None:
+        """`searched` has the curves that chose the rounds, for the model to keep."""
         backend, objective, start, targets = (
             setup.backend,
             setup.objective,
             setup.start,
             train.targets,
         )
-        self._setup, self._classes = setup, targets.classes
+        self._setup, self._classes, self._searched = setup, targets.classes, searched or {}
         self._has_offsets = targets.offsets is not None
         self._averaged = setup.params.boosting_type == "rf"
         self._initial = (
@@ -125,7 +132,7 @@ class Ensemble:
             forests.append(Forest.from_grown(trees, binning.edges, binning.features, self._initial))
         forest = Forest.join(forests).rounds(0, round_count or self.round_count)
         link = self._setup.objective.link
-        traits = self._classes, self._averaged, self.curves(), self._has_offsets
+        traits = self._classes, self._averaged, self.curves() | self._searched, self._has_offsets
         chosen = shown(self._setup.params, forest.round_count - self._earlier_rounds)
         return Booster(forest, link, binning.schema, *traits, binning.encoding, chosen)
 

@@ -17,7 +17,7 @@ from gpuboost.boosting.encoding import encode
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT
 from gpuboost.boosting.fit import in_session
-from gpuboost.boosting.loop import mean_over_folds, run_rounds
+from gpuboost.boosting.loop import mean_curves, run_rounds
 from gpuboost.boosting.preparation import prepare, reported
 from gpuboost.callbacks import as_callbacks
 from gpuboost.data.arrays import as_vector
@@ -87,9 +87,7 @@ def _cross_validate(
         metric: np.array([own.evals_result[HELD_OUT][metric] for own in boosters])
         for metric in boosters[0].evals_result[HELD_OUT]
     }
-    curves = {
-        name: np.array(list(map(mean_over_folds, own.T))) for name, own in fold_curves.items()
-    }
+    curves = {name: np.array(own) for name, own in mean_curves(boosters, HELD_OUT).items()}
     return CVResult(
         curves, fold_curves, best, predictions[:, 0] if width == 1 else predictions, boosters
     )

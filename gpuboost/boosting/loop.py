@@ -63,7 +63,7 @@ def run_rounds(
         is_final = state.stopped or not searching
         for listener in listeners if is_final else ():
             listener.after_training(state)
-        return Outcome([own.booster(kept) for own in shown], stopping.best_loss, is_final)
+        return Outcome([own.booster(kept) for own in ensembles], stopping.best_loss, is_final)
     except KeyboardInterrupt:
         finished = min(ensemble.round_count for ensemble in ensembles)
         raise Interrupted([own.booster(finished) for own in shown if finished]) from None
@@ -104,15 +104,24 @@ def _boost(
 def _mean(folds: Sequence[Results]) -> Results:
     return {
         name: [
-            same[0]._replace(value=mean_over_folds([own.value for own in same]))
+            same[0]._replace(value=_mean_over_folds([own.value for own in same]))
             for same in zip(*(fold[name] for fold in folds), strict=True)
         ]
         for name in folds[0]
     }
 
 
-def mean_over_folds(values: Sequence[float]) -> float:
+def _mean_over_folds(values: Sequence[float]) -> float:
     return math.fsum(values) / len(values)
+
+
+def mean_curves(boosters: Sequence[Booster], name: str) -> dict[str, list[float]]:
+    """For each metric on that evaluation set."""
+    folds = [own.evals_result[name] for own in boosters]
+    return {
+        metric: list(map(_mean_over_folds, zip(*(own[metric] for own in folds), strict=True)))
+        for metric in folds[0]
+    }
 
 
 def _watched(results: Results) -> tuple[str, Result]:

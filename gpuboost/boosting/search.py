@@ -8,16 +8,14 @@ from gpuboost.boosting.defaults import search_folds, stopping_early, with_values
 from gpuboost.boosting.encoding import encode
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, Examples, hold_out, required_hold_out
-from gpuboost.boosting.loop import Outcome, run_rounds
+from gpuboost.boosting.loop import Outcome, mean_curves, run_rounds
 from gpuboost.boosting.preparation import Setup
 from gpuboost.callbacks import Callback
-from gpuboost.params import Params
 
 _UNSEARCHED_ROUNDS = 50
 
 
 def fit_with_search(
-    given: Params,
     setup: Setup,
     train: Examples,
     validation: Mapping[str, Examples],
@@ -31,11 +29,12 @@ def fit_with_search(
     found = _search(setup, train, listeners)
     if found and found.is_final:
         return found.boosters[0]
-    rounds = _UNSEARCHED_ROUNDS
+    rounds, curves = _UNSEARCHED_ROUNDS, {}
     if found:
         rounds = int(found.boosters[0].chosen_params["n_estimators"])
+        curves = {HELD_OUT: mean_curves(found.boosters, HELD_OUT)}
     params = with_values(params, n_estimators=rounds, early_stopping_rounds=None)
-    ensemble = Ensemble(*encode(replace(setup, params=params), train, validation))
+    ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
     return run_rounds(params, [ensemble], listeners).boosters[0]
 
 
