@@ -47,7 +47,7 @@ class Booster:
     had_offsets: bool = False
     """Whether it was trained beside an `init_score`."""
     encoding: Encoding = field(default_factory=Encoding)
-    chosen_params: dict[str, int | float] = field(default_factory=dict)
+    chosen_params: dict[str, Any] = field(default_factory=dict)
     """The value that each parameter which can be 'auto' had in training."""
 
     @property

@@ -116,7 +116,7 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         return self._booster.round_count
 
     @property
-    def chosen_params_(self) -> dict[str, int | float]:
+    def chosen_params_(self) -> dict[str, Any]:
         """The value that each parameter which can be 'auto' had in training."""
         return dict(self._booster.chosen_params)
 

@@ -20,7 +20,8 @@ DeviceName = Annotated[
     str, Pattern(r"auto|cpu|cuda(:[0-9]+)?", "'auto', 'cpu', 'cuda' or 'cuda:N'")
 ]
 
-PLAIN_DEFAULTS = {
+PLAIN_DEFAULTS: dict[str, Any] = {
+    "grow_policy": "leafwise",
     "learning_rate": 0.1,
     "num_leaves": 31,
     "min_child_samples": 20,
@@ -73,9 +74,10 @@ class Params(DataParams):
     gradients from models that were not fitted to the row. 'rf' averages independent trees, and
     needs subsample or a colsample below 1."""
 
-    grow_policy: Literal["leafwise", "depthwise", "symmetric"] = "leafwise"
+    grow_policy: Literal["leafwise", "depthwise", "symmetric"] | Auto = "auto"
     """'leafwise' takes the split with the highest gain next. 'depthwise' finishes each level
-    first. 'symmetric' asks one question on each level. All stop at num_leaves."""
+    first. 'symmetric' asks one question on each level. All stop at num_leaves. The plain value is
+    'leafwise'."""
 
     num_leaves: Annotated[int, Range(2, MAX_LEAVES)] | Auto = "auto"
     """The most leaves in a tree. The plain value is 31. For symmetric trees 'auto' is all that

@@ -120,7 +120,7 @@ def _fit(
     setup, train, validation = prepare(backend, params, source, eval_sets, seed, start)
     with reported("boosting", backend, params):
         if searches:
-            return fit_with_search(setup, train, validation, listeners)
+            return fit_with_search(params, setup, train, validation, listeners)
         if fraction is not None:
             train, validation[HELD_OUT] = required_hold_out(backend, train, float(fraction), seed)
         ensemble = Ensemble(*encode(setup, train, validation))

@@ -14,11 +14,11 @@ from gpuboost.backends.protocol import Backend, answer_width
 from gpuboost.booster import Booster
 from gpuboost.boosting.defaults import stopping_early
 from gpuboost.boosting.encoding import encode
-from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT
 from gpuboost.boosting.fit import in_session
 from gpuboost.boosting.loop import mean_curves, run_rounds
 from gpuboost.boosting.preparation import prepare, reported
+from gpuboost.boosting.search import best_candidate, ensembles_of
 from gpuboost.callbacks import as_callbacks
 from gpuboost.data.arrays import as_vector
 from gpuboost.data.targets import Targets
@@ -66,13 +66,15 @@ def _cross_validate(
     targets, link = examples.targets, setup.objective.link
     kept = np.arange(data.shape[0]) if targets.rows is None else to_host(targets.rows)
     splits = _split(data, targets, kept, folds, groups, setup.seed)
-    ensembles = []
+    encoded = []
     for number, places in enumerate(splits):
         with prefixed_errors(f"Fold {number}"):
             train, test = (examples.take(backend, backend.asarray(own)) for own in places)
-            ensembles.append(Ensemble(*encode(setup, train, {HELD_OUT: test})))
+            encoded.append(encode(setup, train, {HELD_OUT: test}))
     with reported("boosting", backend, params):
-        limits = stopping_early(setup.params) if finds_rounds(params) else setup.params
+        chosen = best_candidate(params, encoded)
+        ensembles = ensembles_of(chosen, encoded)
+        limits = stopping_early(chosen) if finds_rounds(params) else chosen
         boosters = run_rounds(limits, ensembles, listeners).boosters
     best = boosters[0].round_count
 

@@ -35,6 +35,8 @@ class Outcome(NamedTuple):
     """What early stopping watched, in that round. Lower is better."""
     is_final: bool
     """False after a search, unless a callback ended it."""
+    is_rescheduled: bool
+    """Whether a callback set the learning rate."""
 
 
 def run_rounds(
@@ -58,12 +60,13 @@ def run_rounds(
     stopping = _EarlyStopping(params, ensembles)
     try:
         with _progress_bar(state, is_quiet=is_quiet) as report:
-            kept = _boost(params, ensembles, listeners, state, stopping, report)
+            kept, is_rescheduled = _boost(params, ensembles, listeners, state, stopping, report)
         state._boosters = [partial(ensemble.booster, kept) for ensemble in shown]
         is_final = state.stopped or not searching
         for listener in listeners if is_final else ():
             listener.after_training(state)
-        return Outcome([own.booster(kept) for own in ensembles], stopping.best_loss, is_final)
+        boosters = [own.booster(kept) for own in ensembles]
+        return Outcome(boosters, stopping.best_loss, is_final, is_rescheduled)
     except KeyboardInterrupt:
         finished = min(ensemble.round_count for ensemble in ensembles)
         raise Interrupted([own.booster(finished) for own in shown if finished]) from None
@@ -78,14 +81,15 @@ def _boost(
     state: TrainingState,
     stopping: "_EarlyStopping",
     report: Callable[[Results], None],
-) -> int:
-    """Returns the number of rounds to keep."""
-    finished, is_due = state.round, False
+) -> tuple[int, bool]:
+    """Returns the number of rounds to keep, and whether a callback set the learning rate."""
+    finished, is_due, is_rescheduled = state.round, False, False
     while finished < state.last_round and not (state.stopped or is_due):
         state.round = finished + 1
         for listener in listeners:
             listener.before_round(state)
         if state.learning_rate != float(params.learning_rate):
+            is_rescheduled = True
             check_value("learning_rate", state.learning_rate, Rate)
             if params.boosting_type == "rf":
                 raise ValueError("A callback set learning_rate, which a forest does not use.")
@@ -98,7 +102,7 @@ def _boost(
             state.stop()
         for listener in listeners:
             listener.after_round(state)
-    return stopping.best_round or finished
+    return stopping.best_round or finished, is_rescheduled
 
 
 def _mean(folds: Sequence[Results]) -> Results:

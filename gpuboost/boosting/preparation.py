@@ -14,7 +14,7 @@ import numpy as np
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.backends.rules import Plan
 from gpuboost.booster import Booster
-from gpuboost.boosting.defaults import resolved
+from gpuboost.boosting.defaults import candidates
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.plan import make_plan, symmetric_depth
 from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
@@ -37,7 +37,7 @@ class Setup:
 
     backend: Backend
     params: Params
-    """As `defaults.resolved` leaves them."""
+    """One of `defaults.candidates`."""
     objective: Objective
     binning: Binning
     seed: int
@@ -79,7 +79,7 @@ def prepare(
             targets = _weigh_classes(backend, targets, params.class_weight)
 
     column_count = (source if isinstance(source, Dataset) else source.data).shape[1]
-    params = resolved(params, len(targets.values), column_count, objective.output_count)
+    params = candidates(params, len(targets.values), column_count)[0]
     symmetric_depth(params)  # to refuse too many levels now
     with reported("binning", backend, params):
         binned = _bin(backend, params, objective, source, targets, start)

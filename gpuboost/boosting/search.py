@@ -1,55 +1,117 @@
 """`n_estimators="auto"`: finds the rounds on held-out rows, and then trains on all."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 
-from gpuboost.booster import Booster
-from gpuboost.boosting.defaults import search_folds, stopping_early, with_values
-from gpuboost.boosting.encoding import encode
+from gpuboost.booster import Booster, Curves
+from gpuboost.boosting.defaults import (
+    candidates,
+    hastened,
+    search_folds,
+    stopping_early,
+    unhurried,
+    with_values,
+)
+from gpuboost.boosting.encoding import Encoded, encode
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, Examples, hold_out, required_hold_out
 from gpuboost.boosting.loop import Outcome, mean_curves, run_rounds
 from gpuboost.boosting.preparation import Setup
 from gpuboost.callbacks import Callback
+from gpuboost.errors import prefixed_errors
+from gpuboost.params import Params
 
 _UNSEARCHED_ROUNDS = 50
 
 
 def fit_with_search(
+    given: Params,
     setup: Setup,
     train: Examples,
     validation: Mapping[str, Examples],
     listeners: Sequence[Callback],
 ) -> Booster:
-    params = setup.params
-    if params.validation_fraction is None and _ends_with_other_rows(validation, train):
-        ensemble = Ensemble(*encode(setup, train, validation))
-        return run_rounds(stopping_early(params), [ensemble], listeners).boosters[0]
+    if given.validation_fraction is None and _ends_with_other_rows(validation, train):
+        encoded = encode(setup, train, validation)
+        params = best_candidate(given, [encoded])
+        return _run(params, [encoded], listeners).boosters[0]
 
-    found = _search(setup, train, listeners)
-    if found and found.is_final:
-        return found.boosters[0]
-    rounds, curves = _UNSEARCHED_ROUNDS, {}
-    if found:
-        rounds = int(found.boosters[0].chosen_params["n_estimators"])
-        curves = {HELD_OUT: mean_curves(found.boosters, HELD_OUT)}
-    params = with_values(params, n_estimators=rounds, early_stopping_rounds=None)
+    params, curves = with_values(setup.params, n_estimators=_UNSEARCHED_ROUNDS), Curves()
+    if folds := _folds(setup, train):
+        # The curve of rows that the user chose to hold out must be of the model's own rounds.
+        hurries = given.learning_rate == "auto" and given.validation_fraction is None
+        rivals = _candidates(given, setup, train)
+        params, found = _race([*map(hastened, rivals)] if hurries else rivals, folds, listeners)
+        if found.is_final:
+            return found.boosters[0]
+        # The best round may be one of a continued model's, and those all stay.
+        rounds = max(found.boosters[0].chosen_params["n_estimators"], 0)
+        params = with_values(params, n_estimators=rounds)
+        if hurries and not found.is_rescheduled:
+            params = unhurried(params, 1 - folds[0].train.bins.row_count / train.bins.row_count)
+        if given.validation_fraction is not None:
+            curves[HELD_OUT] = mean_curves(found.boosters, HELD_OUT)
+        del folds  # before the last model takes its memory
+    params = with_values(params, early_stopping_rounds=None)
     ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
     return run_rounds(params, [ensemble], listeners).boosters[0]
 
 
-def _search(setup: Setup, train: Examples, listeners: Sequence[Callback]) -> Outcome | None:
-    """None if no row can be spared."""
+def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
+    """For a run that stops early on the folds' last set. Callbacks see only that run."""
+    rivals = _candidates(given, folds[0].setup, folds[0].train)
+    if len(rivals) == 1:
+        return rivals[0]
+    quick = [*map(hastened, rivals)] if given.learning_rate == "auto" else rivals
+    last_only = [own._replace(validation=dict([*own.validation.items()][-1:])) for own in folds]
+    return rivals[quick.index(_race(quick, last_only, [])[0])]
+
+
+def ensembles_of(params: Params, folds: Sequence[Encoded]) -> list[Ensemble]:
+    ensembles = []
+    for number, (setup, train, validation) in enumerate(folds):
+        with prefixed_errors(f"Fold {number}") if len(folds) > 1 else nullcontext():
+            ensembles.append(Ensemble(replace(setup, params=params), train, validation))
+    return ensembles
+
+
+def _candidates(given: Params, setup: Setup, train: Examples) -> list[Params]:
+    return candidates(given, train.bins.row_count, setup.binning.schema.feature_count)
+
+
+def _folds(setup: Setup, train: Examples) -> list[Encoded]:
+    """Empty if no row can be spared."""
     backend, seed, fraction = setup.backend, setup.seed, setup.params.validation_fraction
     if fraction is None:
         count, share = search_folds(train.bins.row_count)
-        folds = [hold_out(backend, train, share, seed, turn) for turn in range(count)]
+        parts = [hold_out(backend, train, share, seed, turn) for turn in range(count)]
     else:
-        folds = [required_hold_out(backend, train, float(fraction), seed)]
-    ensembles = [Ensemble(*encode(setup, own[0], {HELD_OUT: own[1]})) for own in folds if own]
-    if not ensembles:
-        return None
-    return run_rounds(stopping_early(setup.params), ensembles, listeners, searching=True)
+        parts = [required_hold_out(backend, train, float(fraction), seed)]
+    return [encode(setup, own[0], {HELD_OUT: own[1]}) for own in parts if own]
+
+
+def _race(
+    rivals: Sequence[Params], folds: Sequence[Encoded], listeners: Sequence[Callback]
+) -> tuple[Params, Outcome]:
+    finished = []
+    for params in rivals:
+        outcome = _run(params, folds, listeners, searching=True)
+        if outcome.is_final:
+            return params, outcome
+        finished.append((params, outcome))
+    return min(finished, key=lambda own: own[1].loss)
+
+
+def _run(
+    params: Params,
+    folds: Sequence[Encoded],
+    listeners: Sequence[Callback],
+    *,
+    searching: bool = False,
+) -> Outcome:
+    ensembles = ensembles_of(params, folds)
+    return run_rounds(stopping_early(params), ensembles, listeners, searching=searching)
 
 
 def _ends_with_other_rows(validation: Mapping[str, Examples], train: Examples) -> bool:

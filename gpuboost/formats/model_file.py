@@ -50,7 +50,7 @@ class SavedModel:
     evals_result: dict[str, dict[str, list[float]]]
     had_offsets: bool
     encoding: Encoding
-    chosen_params: dict[str, int | float]
+    chosen_params: dict[str, Any]
     estimator: SavedEstimator | None = None
 
     @property
@@ -120,7 +120,7 @@ def read_model(file: BinaryIO) -> SavedModel:
     return SavedModel(forest, link, schema, *traits, estimator)
 
 
-def _checked_choices(chosen: dict[str, Any]) -> dict[str, int | float]:
+def _checked_choices(chosen: dict[str, Any]) -> dict[str, Any]:
     for name, value in chosen.items():
         holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in (int, float)
         require(holds, f"it chose {brief(value)} for {brief(name)}")
