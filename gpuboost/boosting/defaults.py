@@ -2,20 +2,43 @@
 
 import copy
 import math
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from gpuboost.limits import MAX_LEAVES
 from gpuboost.params import PLAIN_DEFAULTS, Params, finds_rounds
 
 _Params = TypeVar("_Params", bound=Params)
-_SYMMETRIC_DEPTH = 6
 _PLAIN_ROUNDS = 100
+_SYMMETRIC_LEAVES = 64
+_FEW_LEAVES = 8
+_LEAST_COLUMNS = 3
+_WIDE_COLUMNS = 1_000  # such tables are mostly sparse, and few nodes can share a question
 
-_SMALL_ROWS = 2_000
-_MEDIUM_ROWS = 5_000
-_LARGE_ROWS = 100_000
-_HUGE_ROWS = 1_000_000
-_WIDE_COLUMNS = 200
+
+class _Size(NamedTuple):
+    below_rows: float
+    trees: tuple[tuple[str, int], ...]
+    """The policies and leaves that a search tries."""
+    folds: int
+    learning_rate: float
+    subsample: float
+    column_share: float
+
+
+# Symmetric trees overfit least. Leaf-wise ones find more, given the rows.
+_SIZES = (
+    _Size(2_000, (("symmetric", 16), ("symmetric", 64)), 3, 0.06, 0.7, 0.4),
+    _Size(5_000, (("symmetric", 64), ("leafwise", 15)), 2, 0.06, 0.8, 0.4),
+    _Size(20_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.8, 0.5),
+    _Size(100_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.9, 0.5),
+    _Size(1_000_000, (("symmetric", 64), ("leafwise", 127)), 1, 0.08, 1.0, 0.5),
+    _Size(math.inf, (("leafwise", 255),), 1, 0.1, 1.0, 0.7),
+)
+
+
+def _size_of(row_count: int) -> _Size:
+    return next(size for size in _SIZES if row_count < size.below_rows)
 
 
 def with_values(params: _Params, **values: Any) -> _Params:
@@ -28,49 +51,50 @@ def candidates(params: _Params, row_count: int, column_count: int) -> list[_Para
     """Copies in which only `n_estimators` may still be 'auto'. A search picks among them, and the
     first serves where there is none."""
     if not finds_rounds(params):
-        return [_filled(params, PLAIN_DEFAULTS | {"n_estimators": _PLAIN_ROUNDS})]
-    return [
-        _filled(params, _by_shape(policy, row_count))
-        for policy in _policies(params, row_count, column_count)
-    ]
+        values = PLAIN_DEFAULTS | {"n_estimators": _PLAIN_ROUNDS}
+        if params.grow_policy == "symmetric":
+            values["num_leaves"] = _symmetric_leaves(params)
+        return [_filled(params, values)]
+    size, found = _size_of(row_count), []
+    for policy, leaves in _trees(params, size, column_count):
+        is_symmetric = policy == "symmetric"
+        values = {
+            "grow_policy": policy,
+            "num_leaves": leaves,
+            "learning_rate": size.learning_rate,
+            "min_child_samples": 1 if is_symmetric else min(max(row_count // 50, 1), 10),
+            "reg_lambda": 3.0 if is_symmetric else 1.0,
+            "subsample": 1.0 if params.data_sample_strategy == "goss" else size.subsample,
+            "colsample_bytree": 1.0,
+            "colsample_bynode": max(size.column_share, min(_LEAST_COLUMNS / column_count, 1.0)),
+        }
+        found.append(_filled(params, values))
+    return found
 
 
 def _filled(params: _Params, values: dict[str, Any]) -> _Params:
-    if params.data_sample_strategy == "goss":
-        values["subsample"] = 1.0
-    if "symmetric" in (params.grow_policy, values["grow_policy"]):
-        depth = int(params.max_depth or -1)
-        values["num_leaves"] = min(
-            2 ** min(depth if depth > 0 else _SYMMETRIC_DEPTH, 32), MAX_LEAVES
-        )
     return with_values(params, **{k: v for k, v in values.items() if getattr(params, k) == "auto"})
 
 
-def _policies(params: Params, row_count: int, column_count: int) -> list[str]:
-    """Symmetric trees overfit least. Leaf-wise ones find more, given the rows."""
-    if params.grow_policy != "auto":
-        return [params.grow_policy]
-    # Whoever sets these has LightGBM's trees in mind, and the constraints bind a whole level.
-    shapes_trees = params.num_leaves != "auto" or int(params.max_depth or -1) > 0
-    if shapes_trees or params.interaction_constraints is not None or row_count >= _HUGE_ROWS:
-        return ["leafwise"]
-    if column_count > _WIDE_COLUMNS:  # often sparse, and then few nodes can share a question
-        return ["leafwise", "symmetric"]
-    return ["symmetric"] if row_count < _SMALL_ROWS else ["symmetric", "leafwise"]
+def _symmetric_leaves(params: Params) -> int:
+    depth = int(params.max_depth or -1)
+    return 1 << min(depth, MAX_LEAVES.bit_length() - 1) if depth > 0 else _SYMMETRIC_LEAVES
 
 
-def _by_shape(policy: str, row_count: int) -> dict[str, Any]:
-    is_symmetric, is_large = policy == "symmetric", row_count >= _LARGE_ROWS
-    return {
-        "grow_policy": policy,
-        "learning_rate": 0.06,
-        "num_leaves": 127 if is_large else 31,
-        "min_child_samples": 1 if is_symmetric else min(max(row_count // 50, 1), 20),
-        "reg_lambda": 3.0 if is_symmetric else 1.0,
-        "subsample": 0.8,
-        "colsample_bytree": 1.0,
-        "colsample_bynode": 0.4 if row_count < _MEDIUM_ROWS else 0.6,
-    }
+def _trees(params: Params, size: _Size, column_count: int) -> Sequence[tuple[str, int]]:
+    is_sized = params.num_leaves != "auto" or int(params.max_depth or -1) > 0
+    if params.grow_policy == "symmetric":
+        return [("symmetric", _symmetric_leaves(params))]
+    # A level's one question would tighten these, and takes one level of a category.
+    is_limited = (
+        params.interaction_constraints is not None or params.categorical_encoding == "subset"
+    )
+    if params.grow_policy == "auto" and not (
+        is_sized or is_limited or column_count > _WIDE_COLUMNS
+    ):
+        return size.trees
+    leaves = next((leaves for policy, leaves in size.trees if policy == "leafwise"), _FEW_LEAVES)
+    return [("leafwise", leaves)]
 
 
 def shown(params: Params, added_rounds: int) -> dict[str, Any]:
@@ -90,8 +114,7 @@ def stopping_early(params: _Params) -> _Params:
 
 def search_folds(row_count: int) -> tuple[int, float]:
     """How many parts are held out in turn, and each one's share of the rows."""
-    count = 3 if row_count < _SMALL_ROWS else 2 if row_count < _MEDIUM_ROWS else 1
-    return count, max(min(10_000 / row_count, 0.2), 0.05)
+    return _size_of(row_count).folds, max(min(10_000 / row_count, 0.2), 0.05)
 
 
 def hastened(params: _Params) -> _Params:
