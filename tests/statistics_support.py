@@ -1,8 +1,22 @@
 """Tables with categories, and the internals that the tests of statistics and defaults use."""
 
+from contextlib import contextmanager
+from dataclasses import replace
+from types import SimpleNamespace
+from unittest.mock import patch
+
 import numpy as np
+from sklearn.metrics import log_loss
+
+from gpuboost.boosting import encoding, ordering, pilot
+from gpuboost.data.statistics import keys_of
+from gpuboost.params import PLAIN_DEFAULTS
+from gpuboost.randomness import Purpose, hash_counter, stream_key
 
 CATEGORIES = [0, 2, 3]
+PRIOR_WEIGHT = ordering.PRIOR_WEIGHT
+RARE_ROWS = ordering._RARE_ROWS
+AUTOMATIC = tuple(PLAIN_DEFAULTS)
 
 
 def effects(levels, seed=0):
@@ -20,3 +34,58 @@ def coded_table(loss="squared_error", rows=1500, seed=0):
     X[rng.random(X.shape) < 0.05] = np.nan
     cuts = {"logistic": [1], "softmax": [0, 1.5], "lambdarank": [0, 1, 2]}
     return X, np.digitize(y, cuts[loss]) if loss in cuts else y
+
+
+def loss_of(model, X, y):
+    if hasattr(model, "classes_"):
+        return log_loss(y, model.predict_proba(X), labels=model.classes_)
+    errors = y - model.predict(X)
+    if model.objective == "quantile":
+        return np.mean(np.maximum(model.alpha * errors, (model.alpha - 1) * errors))
+    return np.sqrt(np.mean(errors**2))
+
+
+def blocks_of(numbers, seed=0):
+    """Of rows or queries: the first b of B blocks hold (b / B)² of them."""
+    draws = hash_counter(stream_key(seed, Purpose.ROW_ORDER), numbers.astype(np.uint64))
+    return np.floor(np.sqrt(draws / 2.0**64) * ordering.BLOCKS)
+
+
+def stored_features(model, columns, levels):
+    """What the model stores for rows of these levels, which it knows, as (features, rows)."""
+    schema = model.booster_.schema
+    (statistic,) = (own for own in model.booster_.encoding.statistics if own.columns == columns)
+    numbers = [schema.levels[c].numbers_of(own) for c, own in zip(columns, levels.T, strict=True)]
+    digits = [np.nan_to_num(own + 2, nan=1).astype(int) for own in numbers]
+    return statistic.look_up(keys_of(schema, columns, digits))
+
+
+@contextmanager
+def recorded_statistics(scale_of=None):
+    """Yields a record of the last fit: the `features` that its training rows got, by columns.
+
+    With an earlier record as `scale_of`, the fit takes its priors and fixed-point units.
+    """
+    record, learn = SimpleNamespace(features={}), ordering.learn_statistic
+
+    def ordered(backend, averaged, targets, seed):
+        record.rows = ordering.order_rows(backend, averaged, targets, seed)
+        if scale_of is None:
+            return record.rows
+        fixed = scale_of.rows
+        excesses = np.rint((averaged - fixed.priors[:, None]) / fixed.unit_sizes[1:, None])
+        units = np.vstack([record.rows.units[0], excesses.astype(np.int64)])
+        return replace(record.rows, units=units, priors=fixed.priors, unit_sizes=fixed.unit_sizes)
+
+    def recording(*arguments):
+        statistic, features = learn(*arguments)
+        record.features[statistic.columns] = features
+        return statistic, features
+
+    with patch.multiple(encoding, order_rows=ordered, learn_statistic=recording):
+        yield record
+
+
+def screening_sample(rows):
+    """Screens on so many rows, so that small tables are sampled too."""
+    return patch.object(pilot, "SAMPLE_ROWS", rows)

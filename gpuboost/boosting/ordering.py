@@ -10,7 +10,7 @@ from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Backend, exact_sum
 from gpuboost.data.statistics import Columns, Statistic
 from gpuboost.data.targets import Targets
-from gpuboost.layout import Link
+from gpuboost.layout import Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.objectives.refit import to_units
 from gpuboost.randomness import Purpose, hash_counter, stream_key
@@ -32,11 +32,17 @@ def averaged_targets(backend: Backend, objective: Objective, targets: Targets) -
         return xp.stack([(values == label).astype(np.float64) for label in commonest.tolist()])
     if objective.link == Link.IDENTITY and not objective.is_ranking:
         values = values if targets.offsets is None else values - targets.offsets[0]
-    if objective.loss in ROBUST_LOSSES:  # or one outlier would spoil its whole level
-        ascending, tail = xp.sort(values), int(len(values) * _CLIPPED_SHARE)
-        low, high = float(ascending[tail]), float(ascending[len(values) - 1 - tail])
-        values = xp.clip(values, low, high) if low < high else values
-    return values[None]
+    if objective.loss not in ROBUST_LOSSES:
+        return values[None]
+    # Clipped, or one outlier would spoil its whole level.
+    ascending, tail = xp.sort(values), int(len(values) * _CLIPPED_SHARE)
+    low, high = float(ascending[tail]), float(ascending[len(values) - 1 - tail])
+    clipped = xp.clip(values, low, high) if low < high else values
+    if objective.loss != Loss.QUANTILE:
+        return clipped[None]
+    # A level's quantile depends on its spread, which no mean of the targets shows.
+    is_above = values > float(ascending[int((len(values) - 1) * objective.parameter)])
+    return xp.stack([clipped, is_above.astype(np.float64)])
 
 
 def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -> BlockedRows:

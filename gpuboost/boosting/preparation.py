@@ -18,6 +18,7 @@ from gpuboost.boosting.defaults import resolved
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.plan import make_plan, symmetric_depth
 from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
+from gpuboost.data.rebinning import with_stored_statistics
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, Targets, prepare_targets, prepare_weights
@@ -209,20 +210,24 @@ def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) ->
         sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
         table = start.table_of(source.data, "init_model").beside(backend).take(targets.rows)
         return backend.predict(start.forest, table, Link.IDENTITY, sums.T, False).T.copy()
-    # The bins of statistics are yet to be made.
-    return None if start.encoding.statistics else sums_by_bins(setup, bins, targets, required=True)
-
-
-def sums_by_bins(setup: Setup, bins: Bins, targets: Targets, *, required: bool) -> Array | None:
-    """Those of the model that training continues, or None if its splits are not between bins."""
-    backend, start = setup.backend, setup.start
-    assert start is not None
-    trees = start.forest.to_grown(setup.binning.edges, setup.binning.features)
-    if trees is None and required:
+    binning = setup.binning
+    if start.encoding.statistics:
+        nodes = start.forest.nodes
+        binning, bins = with_stored_statistics(backend, binning, bins, start.encoding, nodes)
+    sums = sums_by_bins(backend, start, binning, bins, targets)
+    if sums is None:
         raise ValueError("init_model splits at values where the Dataset has no edge. Pass X and y.")
+    return sums
+
+
+def sums_by_bins(
+    backend: Backend, model: Booster, binning: Binning, bins: Bins, targets: Targets
+) -> Array | None:
+    """Of the model's trees, as (outputs, rows). None if its splits are not between these bins."""
+    trees = model.forest.to_grown(binning.edges, binning.features)
     if trees is None:
         return None
-    sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
+    sums = first_sums(backend, model.forest.initial_scores, targets, averaged=model.averaged)
     walker = backend.open_walker(bins)
     for first in range(0, len(trees), len(sums)):
         walker.add_trees(trees[first : first + len(sums)], sums)

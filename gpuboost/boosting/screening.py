@@ -1,32 +1,32 @@
 """Chooses which categorical columns get subsets, which get statistics, and which are combined.
 
-A statistic of noise is noise, and a subset of many noisy levels is worse. So the choice rests on a
-test of whether rows that share a level have targets that agree. It runs on the host, on a sample,
-with sums in row order.
+A statistic of noise is noise, and a subset of many noisy levels is worse. So the choice rests on
+whether rows that share a level agree: in their targets, which is what a statistic shows, or in the
+gradients that the other columns leave, which is what subsets follow.
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.boosting.agreement import Agreement, Evidence, sums_by_slot
 from gpuboost.data.schema import Schema
 from gpuboost.data.statistics import MAX_KEYS, Columns, key_count, keys_of
 
 FEW_LEVELS = 32
-SAMPLE_ROWS = 2**16
-NUMERIC_COLUMNS = 32
-NUMERIC_BANDS = 16
 
 _MATTERS = 3.0  # in standard errors
-_MATTERS_AMONG_MANY = 4.5  # for the best of many tests
+_MATTERS_AMONG_MANY = 4.0  # for the best of many tests
 _SUBSET_SIGNAL = 5.0
 _DECISIVE_PAIRS = 2**16
-_COMBINED_COLUMNS = 12
-_TRIPLED_COLUMNS = 6
+_CONTRASTS = 2**12  # for all the columns together
+_LEAST_CONTRASTS = 16  # for each
+_COMBINED_COLUMNS = {2: 20, 3: 8}  # the most columns that are tried in pairs, and in triples
 _COMBINED_FEATURES = 64
 _FEW_COMBINATIONS = 100  # trees find their way among so few
 _LEAST_NEW_KEYS = 1.05
@@ -40,9 +40,13 @@ class Sample:
     targets: np.ndarray
     """(targets, rows)."""
     weights: np.ndarray | None
+    queries: np.ndarray | None
     digits: Mapping[int, np.ndarray]
     """By categorical column."""
-    numeric_bins: list[np.ndarray]
+    other_bins: list[np.ndarray]
+    """Of columns that are numeric or have few levels."""
+    gradients_without: Callable[[Columns], np.ndarray]
+    """Those of a rough model that may not use these columns, as (outputs, rows)."""
 
 
 class Choice(NamedTuple):
@@ -50,144 +54,146 @@ class Choice(NamedTuple):
     without_subsets: Columns
 
 
-class _Evidence(NamedTuple):
-    score: float
-    """In standard errors: how far rows with the same key agree."""
-    key_count: int
-    pair_count: float
-    """Of rows with the same key."""
-
-    @property
-    def signal(self) -> float:
-        """The variance between the keys, over that of the error in a key's mean."""
-        return self.score / math.sqrt(self.key_count / 2)
+def many_levelled(schema: Schema) -> Columns:
+    return tuple(own for own in sorted(schema.levels) if len(schema.levels[own]) > FEW_LEVELS)
 
 
 def choose_encodings(
     sample: Sample, *, subsets_allowed: bool, may_combine: Callable[[Columns], bool]
 ) -> Choice:
-    tests = _Tests(sample)
-    singles, without_subsets, doubtful = [], [], set()
-    for column in sample.digits:
-        if len(sample.schema.levels[column]) <= FEW_LEVELS:
-            has_statistic, has_subsets = not subsets_allowed, subsets_allowed
-        else:
-            has_statistic = tests.matters(column)
-            has_subsets = subsets_allowed and tests.suits_subsets(column, has_statistic)
-            doubtful |= set() if has_statistic else {column}
-        singles += [(column,)] if has_statistic else []
-        without_subsets += [] if has_subsets else [column]
+    tests, many = _Tests(sample), many_levelled(sample.schema)
+    shown = {own for own in many if tests.shows_in_targets(own)}
+    useful = shown | {own for own in many if own not in shown and tests.shows_in_gradients(own)}
+    without = many if subsets_allowed else tuple(own for own in many if own not in useful)
+    if (fewer := tests.unsuited_to_subsets(without, useful)) != without:
+        without = tests.unsuited_to_subsets(fewer, useful)  # those found may have hidden others
+    if subsets_allowed:
+        singles = shown | useful.intersection(without)
+    else:
+        singles, without = set(sample.digits).difference(without), tuple(sample.digits)
 
-    ranked = sorted(sample.digits, key=lambda own: -tests.alone(own).score)[:_COMBINED_COLUMNS]
-    sizes = (2, 3) if len(ranked) <= _TRIPLED_COLUMNS else (2,)
     scores = {}
-    for columns in (own for size in sizes for own in combinations(sorted(ranked), size)):
-        levels = [len(sample.schema.levels[own]) for own in columns]
-        is_small = subsets_allowed and math.prod(levels) <= _FEW_COMBINATIONS
-        if is_small or key_count(sample.schema, columns) > MAX_KEYS or not may_combine(columns):
+    for columns in filter(may_combine, _candidates(sample, tests, subsets_allowed)):
+        evidence = tests.beyond_parts(columns)
+        if evidence is None:
             continue
+        is_proven = evidence.exceeds(_MATTERS_AMONG_MANY)
         # Keys of so many levels seldom repeat, so the test is blind, and the pair still helps.
-        is_trusted = len(columns) == 2 and min(levels) > FEW_LEVELS and not doubtful & {*columns}
-        score = tests.beyond_parts(columns)
-        if score is not None and (is_trusted or score > _MATTERS_AMONG_MANY):
-            scores[columns] = score
+        if is_proven or (len(columns) == 2 and shown.issuperset(columns)):
+            scores[columns] = evidence.score
+        # Subsets can carry a pattern, such as a parity, to combinations that no row had.
+        if subsets_allowed and is_proven:
+            joint = {own for own in columns if evidence.score > tests.alone((own,)).score}
+            without = tuple(own for own in without if own not in joint)
     most = max(_COMBINED_FEATURES // (1 + len(sample.targets)), 1)
-    return Choice(
-        singles + sorted(scores, key=lambda own: -scores[own])[:most], (*without_subsets,)
-    )
+    combined = sorted(scores, key=lambda own: -scores[own])[:most]
+    return Choice([(own,) for own in sorted(singles)] + combined, without)
+
+
+def _candidates(sample: Sample, tests: "_Tests", subsets_allowed: bool) -> Iterator[Columns]:
+    schema = sample.schema
+    ranked = sorted(sample.digits, key=lambda own: -tests.alone((own,)).score)
+    for size, most in _COMBINED_COLUMNS.items():
+        for columns in combinations(sorted(ranked[:most]), size):
+            is_small = math.prod(len(schema.levels[own]) for own in columns) <= _FEW_COMBINATIONS
+            if not (subsets_allowed and is_small) and key_count(schema, columns) <= MAX_KEYS:
+                yield columns
 
 
 class _Tests:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
         self._slots: dict[Columns, np.ndarray] = {}
-        # By rank, so that a few extreme targets cannot decide.
-        ranks = np.array([_ranks(own) for own in sample.targets])
-        self._targets = self._centred(ranks, np.zeros(ranks.shape[1], np.intp))
-        self._residuals: np.ndarray | None = None
-        self._bands = [
-            (_ranks(bins) * NUMERIC_BANDS).astype(np.intp) for bins in sample.numeric_bins
-        ]
+        self._alone: dict[Columns, Evidence] = {}
+        self._residuals: dict[Columns, np.ndarray] = {}
+        # By rank, so that a few extreme targets or weights cannot decide.
+        self._weights = None if sample.weights is None else _ranks(sample.weights)
+        self._targets = self._relative(np.array([_ranks(own) for own in sample.targets]))
 
-    def alone(self, column: int) -> _Evidence:
-        return self._evidence(self._targets, self._slots_of((column,)))
+    def alone(self, columns: Columns) -> Evidence:
+        if columns not in self._alone:
+            self._alone[columns] = self._agreement(self._targets, columns).evidence()
+        return self._alone[columns]
 
-    def matters(self, column: int) -> bool:
-        alone, slots = self.alone(column), self._slots_of((column,))
-        pairs, share = alone.pair_count, self._sample.share
-        is_undecided = pairs < _DECISIVE_PAIRS < pairs / share**2  # by the sample, not by the rows
-        return (
-            is_undecided
-            or alone.score > _MATTERS
-            or self._evidence(self._unexplained(), slots).score > _MATTERS
-        )
+    def shows_in_targets(self, column: int) -> bool:
+        alone, share = self.alone((column,)), self._sample.share
+        # All the rows could tell, but the sample cannot.
+        is_undecided = alone.pair_count < _DECISIVE_PAIRS < alone.pair_count / (share * share)
+        return is_undecided or alone.exceeds(_MATTERS)
 
-    def suits_subsets(self, column: int, has_statistic: bool) -> bool:
-        """Subsets follow the gradients, so they find what other columns hide from a statistic, and
-        effects that depend on a number. But they overfit unless a level has much to say."""
-        slots, residuals = self._slots_of((column,)), self._unexplained()
-        least = _SUBSET_SIGNAL * self._sample.share if has_statistic else 0.0
-        halves = (2 * slots + (own >= NUMERIC_BANDS // 2) for own in self._bands)
-        for groups in ([slots], halves):
-            for keys in groups:
-                evidence = self._evidence(residuals, keys)
-                if evidence.score > _MATTERS_AMONG_MANY and evidence.signal > least:
-                    return True
-        return False
+    def shows_in_gradients(self, column: int) -> bool:
+        residuals = self._left_without(many_levelled(self._sample.schema))
+        return self._agreement(residuals, (column,)).evidence().exceeds(_MATTERS)
 
-    def beyond_parts(self, columns: Columns) -> float | None:
+    def unsuited_to_subsets(self, columns: Columns, with_statistic: set[int]) -> Columns:
+        """Subsets find what other columns hide from a statistic, and effects that depend on another
+        column. But beside a statistic they only overfit, unless a level has much to say."""
+
+        def is_suited(column: int) -> bool:
+            least = _SUBSET_SIGNAL * self._sample.share if column in with_statistic else 0.0
+            agreement = self._agreement(self._left_without(columns), (column,))
+            found = map(agreement.evidence, (None, *self._contrasts))
+            return any(own.exceeds(_MATTERS_AMONG_MANY) and own.signal > least for own in found)
+
+        return tuple(own for own in columns if not is_suited(own))
+
+    def beyond_parts(self, columns: Columns) -> Evidence | None:
         """None if the combination tells hardly more rows apart than a part of it does."""
-        residuals, part_keys = self._targets, 0
-        for part in combinations(columns, len(columns) - 1):
+        # The strongest first, or the means of a weak part would take on some of its effect.
+        parts = sorted(combinations(columns, len(columns) - 1), key=self.alone, reverse=True)
+        residuals = self._targets
+        for part in parts:
             residuals = self._centred(residuals, self._slots_of(part))
-            part_keys = max(part_keys, int(self._slots_of(part).max()) + 1)
-        evidence = self._evidence(residuals, self._slots_of(columns))
-        return evidence.score if evidence.key_count > _LEAST_NEW_KEYS * part_keys else None
+        evidence = self._agreement(residuals, columns).evidence()
+        part_keys = max(self.alone(own).key_count for own in parts)
+        return evidence if evidence.key_count > _LEAST_NEW_KEYS * part_keys else None
 
-    def _unexplained(self) -> np.ndarray:
-        """What an additive model of the numeric columns and of those with few levels leaves."""
-        if self._residuals is None:
-            sample, self._residuals = self._sample, self._targets
-            few = [own for own in sample.digits if len(sample.schema.levels[own]) <= FEW_LEVELS]
-            for slots in 2 * [*self._bands, *(sample.digits[own] for own in few)]:
-                self._residuals = self._centred(self._residuals, slots)
-        return self._residuals
+    @cached_property
+    def _contrasts(self) -> list[np.ndarray]:
+        """Signs that part each other column's rows into low and high, then into middle and ends."""
+        count = max(_CONTRASTS // len(many_levelled(self._sample.schema)), _LEAST_CONTRASTS)
+        ranks = [_ranks(own).astype(np.float32) for own in self._sample.other_bins[:count]]
+        halves = [own > 0.5 for own in ranks] + [abs(own - 0.5) > 0.25 for own in ranks]
+        return [2 * own.astype(np.int8) - 1 for own in halves[:count] if 0 < own.sum() < len(own)]
+
+    def _left_without(self, columns: Columns) -> np.ndarray:
+        if columns not in self._residuals:
+            gradients = self._sample.gradients_without(columns)
+            residuals = self._relative(gradients / (np.abs(gradients).max() or 1.0))
+            for signs in self._contrasts:  # or what all levels share would pass for their own
+                residuals = self._centred(residuals, (signs > 0).astype(np.intp))
+            self._residuals[columns] = residuals
+        return self._residuals[columns]
 
     def _slots_of(self, columns: Columns) -> np.ndarray:
         if columns not in self._slots:
-            sample = self._sample
-            keys = keys_of(sample.schema, columns, [sample.digits[own] for own in columns])
-            self._slots[columns] = np.unique(keys, return_inverse=True)[1].astype(np.int32)
+            schema, digits = self._sample.schema, self._sample.digits
+            keys = keys_of(schema, columns, [digits[own] for own in columns])
+            is_compact = key_count(schema, columns) <= len(keys)
+            slots = keys if is_compact else np.unique(keys, return_inverse=True)[1]
+            self._slots[columns] = slots.astype(np.int32)
         return self._slots[columns]
 
+    def _agreement(self, residuals: np.ndarray, columns: Columns) -> Agreement:
+        slots, queries = self._slots_of(columns).astype(np.intp), self._sample.queries
+        if queries is not None:  # what agrees only within a query is of no use for another
+            is_first = np.zeros(len(slots), bool)
+            is_first[np.unique(slots << 32 | queries, return_index=True)[1]] = True
+            residuals = residuals * is_first
+        return Agreement(self._weighted(residuals), slots)
+
     def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return values if self._sample.weights is None else values * self._sample.weights
+        return values if self._weights is None else values * self._weights
+
+    def _relative(self, values: np.ndarray) -> np.ndarray:
+        """A ranking gains nothing from what a whole query shares."""
+        queries = self._sample.queries
+        return self._centred(values, np.zeros(values.shape[1], int) if queries is None else queries)
 
     def _centred(self, values: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        masses = np.bincount(slots, self._sample.weights)
-        means = np.array([np.bincount(slots, own) for own in self._weighted(values)])
-        return np.asarray(values - (means / np.where(masses > 0, masses, 1)).take(slots, axis=1))
-
-    def _evidence(self, residuals: np.ndarray, slots: np.ndarray) -> _Evidence:
-        """The sum of r·r' over pairs of rows with the same key, over its standard error."""
-        agreement = variance = 0.0
-        for own in self._weighted(residuals):
-            squares = own * own
-            sums, second, fourth = (
-                np.bincount(slots, v) for v in (own, squares, squares * squares)
-            )
-            agreement += _total(sums * sums - second)
-            variance += 2 * _total(second * second - fourth)
-        if len(residuals) > 1:  # the classes' residuals add up to 0
-            variance *= len(residuals) / (len(residuals) - 1)
-        counts = np.bincount(slots)
-        score = agreement / math.sqrt(variance) if variance > 0 else 0.0
-        return _Evidence(score, int(np.count_nonzero(counts)), int(counts @ (counts - 1)) / 2)
-
-
-def _total(values: np.ndarray) -> float:
-    """`np.sum` leaves its order to the processor."""
-    return float(np.cumsum(values)[-1])
+        masses = np.bincount(slots, self._weights)
+        means = sums_by_slot(self._weighted(values), slots) / np.where(masses > 0, masses, 1)
+        return np.asarray(values - means.take(slots, axis=1))
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:

@@ -6,10 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
+from gpuboost.data.binning import Binning
 from gpuboost.data.bundles import plain_cells, plain_features, total_cells
+from gpuboost.data.statistics import Columns, Encoding, digits_of_bins, keys_of
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
-from gpuboost.layout import NONE
+from gpuboost.layout import MAX_EDGES, NONE
 from gpuboost.ranges import concatenated_ranges, starts_of
 from gpuboost.workers import slices
 
@@ -35,6 +37,37 @@ def read_bins(backend: Backend, bins: Bins, feature: int) -> Array:
         places = xp.flatnonzero((bins.entries >= first) & (bins.entries < first + count))
         found[xp.searchsorted(bins.row_starts, places, "right") - 1] = bins.entries[places] - first
     return found
+
+
+def read_keys(backend: Backend, binning: Binning, bins: Bins, columns: Columns) -> Array:
+    places = np.searchsorted(binning.features, columns).tolist()
+    digits = [digits_of_bins(read_bins(backend, bins, own)) for own in places]
+    return keys_of(binning.schema, columns, digits)
+
+
+def bins_of(backend: Backend, values: Array, edges: Edges) -> list[Array]:
+    """For each numeric feature of `values`, which are (features, rows)."""
+    columns = backend.bin_features(MatrixTable.of(values.T), edges, len(values))
+    return [column_bytes(columns, own).copy() for own in range(len(values))]
+
+
+def with_stored_statistics(
+    backend: Backend, binning: Binning, bins: Bins, encoding: Encoding, nodes: np.ndarray
+) -> tuple[Binning, Bins]:
+    """Adds the features of a model's statistics, with its nodes' thresholds for edges."""
+    first, all_edges, added = binning.schema.feature_count, [binning.edges], []
+    for statistic, start in zip(encoding.statistics, first + encoding.starts[:-1], strict=True):
+        cuts = [
+            np.unique(nodes["threshold"][nodes["feature"] == own])[:MAX_EDGES]
+            for own in range(start, start + len(statistic.values))
+        ]
+        all_edges.append(Edges(np.concatenate(cuts), np.array([len(own) for own in cuts])))
+        values = statistic.look_up(read_keys(backend, binning, bins, statistic.columns))
+        added += bins_of(backend, values, all_edges[-1])
+    edges, is_kept = Edges.join(all_edges), np.ones(len(binning.features), bool)
+    features = np.append(binning.features, first + np.arange(encoding.feature_count))
+    bins = exchange_features(backend, bins, is_kept, edges, added)
+    return replace(binning, features=features, edges=edges, encoding=encoding), bins
 
 
 def exchange_features(
