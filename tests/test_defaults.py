@@ -13,7 +13,7 @@ from tests.support import trees_of
 
 def automatic(loss="squared_error", **params):
     """With large steps and small trees, which keep a search short."""
-    quick = {"n_estimators": "auto", "learning_rate": 0.5, "num_leaves": 4}
+    quick = {"n_estimators": "auto", "learning_rate": 0.5, "num_leaves": 4, "tol": 0.01}
     return estimator(loss, **quick | params)
 
 
@@ -80,8 +80,8 @@ def test_an_integer_gives_those_rounds_on_every_row():
         {"grow_policy": "symmetric", "num_leaves": "auto", "max_depth": 2},
         {"data_sample_strategy": "goss"},
         {"boosting_type": "ordered"},
-        {"boosting_type": "rf", "learning_rate": "auto", "subsample": 0.5},
-        {"objective": pseudo_huber},
+        {"boosting_type": "rf", "learning_rate": "auto", "subsample": 0.5, "tol": 0},
+        {"objective": pseudo_huber, "tol": 0},
         {"objective": pseudo_huber, "eval_metric": "rmse"},
     ],
 )
@@ -90,7 +90,7 @@ def test_the_chosen_parameters_give_the_same_model(params):
     model = automatic(categorical_features=CATEGORIES, **params).fit(X, y)
     expected = fingerprint(model)
     assert (
-        fingerprint(model.set_params(**model.chosen_params_, eval_metric=None).fit(X, y))
+        fingerprint(model.set_params(**model.chosen_params_, eval_metric=None, tol=0).fit(X, y))
         == expected
     )
 
@@ -122,7 +122,7 @@ def test_tiny_tables(loss, rows):
     rows = max(rows, 2) if loss == "logistic" else rows
     X, y = np.arange(2.0 * rows).reshape(rows, 2), 2 * np.arange(rows) // rows
     extras = {"qid": np.arange(rows) % 3} if loss == "lambdarank" else {}
-    model = untouched(loss, categorical_features=[1], early_stopping_rounds=3 if rows > 3 else None)
+    model = untouched(loss, categorical_features=[1], tol=0.1)
     assert np.isfinite(model.fit(X, y, **extras).booster_.predict(X)).all()
 
 
@@ -139,7 +139,7 @@ def test_a_class_with_one_row(classes):
 def test_heavy_imbalance():
     X, y = table(rows=8000)
     y = y > np.quantile(y, 0.995)
-    model = automatic("logistic", learning_rate=0.2).fit(X[:4000], y[:4000])
+    model = automatic("logistic", learning_rate=0.2, tol=1e-4).fit(X[:4000], y[:4000])
     prior = estimator("logistic", min_split_gain=1e9).fit(X[:4000], y[:4000])
     assert loss_of(model, X[4000:], y[4000:]) < 0.9 * loss_of(prior, X[4000:], y[4000:])
 
@@ -149,7 +149,7 @@ def test_heavy_imbalance():
 def test_counts_that_are_mostly_zero(objective, events):
     X, y = table(rows=300)
     y = (y >= np.sort(y)[-events]) * 2.0
-    found = automatic(objective=objective, tol=1e-4).fit(X, y).predict(X)
+    found = automatic(objective=objective).fit(X, y).predict(X)
     assert 0.1 * y.mean() < found.mean() < 3 * y.mean()
 
 
@@ -193,7 +193,7 @@ def test_every_classification_loss(loss, objective):
 
 @pytest.mark.parametrize("patience", [None, 2])
 def test_an_eval_set_decides_the_rounds(patience):
-    model = automatic(subsample=1.0, eval_metric="rmse", early_stopping_rounds=patience)
+    model = automatic(subsample=1.0, tol=0, eval_metric="rmse", early_stopping_rounds=patience)
     watched(model, *table(), eval_set=[table(), table(seed=1)])
     curve = model.evals_result_["valid_1"]["rmse"]
     assert model.best_iteration_ == np.argmin(curve) + 1
@@ -215,7 +215,7 @@ def test_the_training_set_as_eval_set_is_only_watched(as_dataset):
 
 
 def test_cv_stops_by_itself():
-    result = gpuboost.cv(automatic(), Dataset(*table(rows=300), device="cpu"), 3)
+    result = gpuboost.cv(automatic(tol=0), Dataset(*table(rows=300), device="cpu"), 3)
     (curve,) = result.curves.values()
     assert result.best_iteration == np.argmin(curve) + 1 < len(curve)
     assert {own.round_count for own in result.boosters} == {result.best_iteration}

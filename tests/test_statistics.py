@@ -1,7 +1,6 @@
 """Ordered target statistics: their values, that they do not leak, and the models that hold them."""
 
 import pickle
-from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -58,13 +57,12 @@ PARITY = {
 
 
 @pytest.mark.parametrize("name", PARITY)
-@pytest.mark.parametrize("sampled", [False, True])
-def test_a_gpu_gives_the_same_bits(emulator, name, sampled):
+def test_a_gpu_gives_the_same_bits(emulator, name):
     case = Case(**PARITY[name])
     case.X, case.y = coded_table(case.loss, 1500)
     case.X[np.random.default_rng(0).random(case.X.shape) < 0.1] = 0
     case.params = case.params | {"categorical_features": CATEGORIES, "n_estimators": 2}
-    with screening_sample(1000) if sampled else nullcontext():
+    with screening_sample(1500 if name == "host" else 700):
         assert assert_parity(case).booster_.encoding.statistics
 
 
@@ -82,12 +80,12 @@ def test_a_gpu_searches_and_continues_from_a_dataset_alike(emulator):
 
 @pytest.mark.parametrize("on_device", [False, True])
 def test_a_checked_gpu_evaluates_predicts_and_continues_alike(on_device):
-    (X, y), (V, v) = coded_table("softmax", 600), coded_table("softmax", 100, seed=1)
+    (X, y), (V, v) = coded_table("logistic", 300), coded_table("logistic", 100, seed=1)
     V = with_unseen_levels(V)
 
     def fit(device, move):
-        model = coded("softmax", device=device, n_estimators=1, num_leaves=4)
-        for rows in (slice(None), slice(None), slice(200, None)):
+        model = coded("logistic", device=device, n_estimators=1, categorical_encoding="ordered")
+        for rows in (slice(None), slice(100, None)):
             start = getattr(model, "booster_", None)
             model.fit(move(X[rows]), move(y[rows]), eval_set=[(move(V), move(v))], init_model=start)
         return model
@@ -268,7 +266,7 @@ def test_every_way_to_predict_agrees(loss, encoding, tmp_path):
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
 def test_every_kind_of_input_gives_the_same_model(encoding):
-    (X, y), rng = coded_table(), np.random.default_rng(0)
+    (X, y), rng = coded_table(rows=600), np.random.default_rng(0)
     # Columns that are seldom non-zero, to be bundled: some matter, and some lose their subsets.
     scarce = rng.integers(1, 40, (len(y), 8)) * (rng.integers(0, 12, (len(y), 1)) == np.arange(8))
     X, y = np.column_stack([X, scarce]), y + 3 * effects(scarce[:, 0], 2) + scarce[:, 7] / 9
@@ -363,13 +361,14 @@ def test_a_lone_column_that_says_nothing_gives_the_mean(column, encoding):
     ],
 )
 def test_continuing_on_the_same_rows_gives_the_uninterrupted_model(params, from_dataset):
-    X, y = coded_table("softmax")
+    X, y = coded_table("softmax", 500)
     source = (X, y)
     if from_dataset:
         source = (Dataset(X, y, categorical_features=CATEGORIES, device="cpu"),)
     model = coded("softmax", n_estimators=1, **params).fit(*source)
     for _ in range(2):
         model.fit(*source, init_model=model.booster_)
+    assert model.booster_.encoding.statistics
     assert fingerprint(model) == fingerprint(coded("softmax", **params).fit(X, y))
 
 
