@@ -76,7 +76,7 @@ def test_an_integer_gives_those_rounds_on_every_row():
 @pytest.mark.parametrize(
     "params",
     [
-        {"num_leaves": "auto"},
+        {"num_leaves": "auto", "learning_rate": "auto", "tol": 0.1},
         {"grow_policy": "symmetric", "num_leaves": "auto", "max_depth": 2},
         {"data_sample_strategy": "goss"},
         {"boosting_type": "ordered"},

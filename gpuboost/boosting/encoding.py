@@ -41,7 +41,11 @@ class Encoded(NamedTuple):
 def encode(setup: Setup, train: Examples, validation: Mapping[str, Examples]) -> Encoded:
     binning, start = setup.binning, setup.start
     learnt = Encoding()
-    if binning.schema.levels and setup.params.categorical_encoding != "subset":
+    wanted = setup.params.categorical_encoding
+    is_plain = wanted == "subset" or (
+        wanted == "auto" and screening.subsets_suffice(binning.schema)
+    )
+    if binning.schema.levels and not is_plain:
         with phase("statistics"):
             setup, train, validation, learnt = _with_statistics(setup, train, validation)
     if start is None or not start.encoding.statistics:

@@ -9,7 +9,7 @@ from gpuboost.backends.cpu.gradients import row_derivatives
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.boosting import screening
-from gpuboost.boosting.defaults import resolved, with_values
+from gpuboost.boosting.defaults import candidates, with_values
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.preparation import Setup, sums_by_bins
@@ -100,9 +100,7 @@ def _gradients_without(setup: Setup, sample: Examples, columns: Columns) -> np.n
     binning = replace(binning, features=features, edges=edges)
 
     leaves = min(max(row_count // _ROWS_PER_LEAF, 2), _MOST_LEAVES)
-    params = resolved(
-        with_values(_PILOT, num_leaves=leaves), row_count, len(features), objective.output_count
-    )
+    (params,) = candidates(with_values(_PILOT, num_leaves=leaves), row_count, len(features))
     setup = Setup(backend, params, objective, binning, 0, None)
     ensemble = Ensemble(setup, Examples(bins, targets), {})
     for _ in range(int(params.n_estimators)):

@@ -58,6 +58,12 @@ def many_levelled(schema: Schema) -> Columns:
     return tuple(own for own in sorted(schema.levels) if len(schema.levels[own]) > FEW_LEVELS)
 
 
+def subsets_suffice(schema: Schema) -> bool:
+    """Whatever the rows would say, so that none need come to the host."""
+    combination_count = math.prod(len(own) for own in schema.levels.values())
+    return 0 < combination_count <= _FEW_COMBINATIONS and not many_levelled(schema)
+
+
 def choose_encodings(
     sample: Sample, *, subsets_allowed: bool, may_combine: Callable[[Columns], bool]
 ) -> Choice:
