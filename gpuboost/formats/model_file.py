@@ -122,7 +122,8 @@ def read_model(file: BinaryIO) -> SavedModel:
 
 def _checked_choices(chosen: dict[str, Any]) -> dict[str, Any]:
     for name, value in chosen.items():
-        holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in (int, float)
+        kinds = (str,) if isinstance(PLAIN_DEFAULTS.get(name), str) else (int, float)
+        holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in kinds
         require(holds, f"it chose {brief(value)} for {brief(name)}")
     return chosen
 
