@@ -58,6 +58,8 @@ def _with_statistics(
     setup: Setup, train: Examples, validation: Mapping[str, Examples]
 ) -> tuple[Setup, Examples, Mapping[str, Examples], Encoding]:
     backend, binning = setup.backend, setup.binning
+    if setup.params.categorical_encoding == "auto" and screening.keeps_all_subsets(binning.schema):
+        return setup, train, validation, Encoding()
     averaged = averaged_targets(backend, setup.objective, train.targets)
     chosen, without_subsets = _choose(setup, train, averaged)
     if not (chosen or without_subsets):

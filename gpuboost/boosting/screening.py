@@ -63,6 +63,12 @@ class _Evidence(NamedTuple):
         return self.score / math.sqrt(self.key_count / 2)
 
 
+def keeps_all_subsets(schema: Schema) -> bool:
+    """Whether 'auto' has nothing to test, so that no row need leave the device."""
+    levels = sorted(len(own) for own in schema.levels.values())
+    return levels[-1] <= FEW_LEVELS and math.prod(levels[-3:]) <= _FEW_COMBINATIONS
+
+
 def choose_encodings(
     sample: Sample, *, subsets_allowed: bool, may_combine: Callable[[Columns], bool]
 ) -> Choice:
