@@ -31,7 +31,8 @@ def fit_with_search(
         return found.boosters[0]
     rounds, curves = _UNSEARCHED_ROUNDS, {}
     if found:
-        rounds = int(found.boosters[0].chosen_params["n_estimators"])
+        # The best round may be one of a continued model's, and those all stay.
+        rounds = max(int(found.boosters[0].chosen_params["n_estimators"]), 0)
         curves = {HELD_OUT: mean_curves(found.boosters, HELD_OUT)}
     params = with_values(params, n_estimators=rounds, early_stopping_rounds=None)
     ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
