@@ -59,6 +59,9 @@ _OUR_NAMES = {
 _NEEDLESS = {
     "subsample_freq bagging_freq": "subsample works by itself, in every round.",
     "enable_categorical": "Text and categorical columns are always categories.",
+    "one_hot_max_size max_cat_to_onehot max_cat_threshold cat_smooth cat_l2 min_data_per_group "
+    "simple_ctr combinations_ctr per_feature_ctr max_ctr_complexity": "categorical_encoding "
+    "chooses between subsets of levels and target statistics.",
     "num_class classes_count": "The classes are found in y.",
     "tree_method force_row_wise force_col_wise": "There is one method: histograms.",
     "deterministic": "Every fit is deterministic.",
@@ -82,7 +85,9 @@ _THEIR_VALUES = {
     "cuda": "gpu GPU",
     "leafwise": "lossguide Lossguide",
     "depthwise": "Depthwise",
+    "symmetric": "SymmetricTree",
     "gbdt": "gbtree Plain",
+    "ordered": "Ordered",
 }
 _OUR_VALUES = {theirs: ours for ours, names in _THEIR_VALUES.items() for theirs in names.split()}
 

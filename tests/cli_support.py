@@ -1,17 +1,20 @@
 """Runs the command line within the test's process, in a folder of its own."""
 
 import io
+import re
 from contextlib import redirect_stderr, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
 import gpuboost
 from gpuboost.cli.main import main
 from gpuboost.cli.reading import delimited, parquet
+from gpuboost.cli.reading.roles import Rows
 
 QUICK = {"n_estimators": 3, "num_leaves": 8, "min_child_samples": 1, "device": "cpu"}
 QUICK_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]
@@ -90,3 +93,23 @@ def predict(table, *flags):
 
 def saved():
     return gpuboost.load("model")
+
+
+def written(table, name="t.csv"):
+    table.to_csv(name, index=False)
+    return name
+
+
+def rows_of(y, weights=None, queries=None):
+    return Rows(pa.table({"y": y}), pa.chunked_array([pa.array(y)]), weights, None, queries)
+
+
+def reported(metric, out):
+    """For each held-out set, the model's value and the constant's."""
+    found = re.findall(rf"\n  {metric} +(\S+) .*\(a constant: (\S+)\)", out)
+    return pytest.approx(np.array(found, float), rel=1e-5)
+
+
+def fingerprint(path="model"):
+    model = gpuboost.load(path)
+    return getattr(model, "booster_", model).fingerprint()

@@ -5,47 +5,28 @@ import re
 from pathlib import Path
 
 import numpy as np
-import pyarrow as pa
 import pytest
 from sklearn.metrics import log_loss, mean_absolute_error, root_mean_squared_error
 
-import gpuboost
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.cli.holdout import held_folds, held_share
-from gpuboost.cli.reading.roles import Rows
 from tests.cli_support import (  # noqa: F401
     QUICK,
+    fingerprint,
     frame,
     in_own_folder,
+    reported,
+    rows_of,
     saved,
     train,
     train_by_default,
     write,
+    written,
 )
 
 STOPPING = {"n_estimators": 40, "learning_rate": 0.9, "early_stopping_rounds": 2}
 STOPPING_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in STOPPING.items()]
-
-
-def written(table, name="t.csv"):
-    table.to_csv(name, index=False)
-    return name
-
-
-def rows_of(y, weights=None, queries=None):
-    return Rows(pa.table({"y": y}), pa.chunked_array([pa.array(y)]), weights, None, queries)
-
-
-def reported(metric, out):
-    """For each held-out set, the model's value and the constant's."""
-    found = re.findall(rf"\n  {metric} +(\S+) .*\(a constant: (\S+)\)", out)
-    return pytest.approx(np.array(found, float), rel=1e-5)
-
-
-def fingerprint(path="model"):
-    model = gpuboost.load(path)
-    return getattr(model, "booster_", model).fingerprint()
 
 
 def interrupt_round(monkeypatch, number):

@@ -102,7 +102,8 @@ def _add_measuring_flags(parser: argparse.ArgumentParser) -> None:
         default=[],
         type=Path,
         metavar="TABLE",
-        help="Tables to measure the model on in each round. Early stopping watches the last.",
+        help="Tables to measure the model on in each round. The last one chooses the number of "
+        "rounds, under --n-estimators auto or early stopping.",
     )
     add = group.add_mutually_exclusive_group().add_argument
     add(
@@ -110,7 +111,8 @@ def _add_measuring_flags(parser: argparse.ArgumentParser) -> None:
         type=_share,
         metavar="SHARE",
         help="The share of the rows that a second fit leaves out, to measure it on them. Default: "
-        "0.2, or 0 with --eval-set, --validation-fraction, early stopping or --init-model.",
+        "0.2, or 0 with --eval-set, --validation-fraction, --init-model, or early stopping within "
+        "a given number of rounds.",
     )
     add(
         "--folds",

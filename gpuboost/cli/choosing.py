@@ -8,7 +8,7 @@ from gpuboost.cli.messages import tell
 from gpuboost.cli.parameter_flags import flag_of, given_parameters
 from gpuboost.cli.tasks import CLASSIFICATION, ESTIMATORS, RANKING, REGRESSION
 from gpuboost.estimators import Estimator
-from gpuboost.params import check_one, check_params
+from gpuboost.params import PLAIN_DEFAULTS, check_one, check_params, finds_rounds
 
 # Those that a continued fit is expected to set anew.
 _OF_ONE_RUN = ("n_estimators", "categorical_features", "eval_metric", "device", "n_jobs", "verbose")
@@ -61,12 +61,24 @@ def _has_objective(kind: type[Estimator], objective: str) -> bool:
     return True
 
 
-def note_changed_parameters(estimator: Estimator, start: Estimator) -> None:
-    earlier = start.get_params()
+def note_changed_parameters(estimator: Estimator, start: Estimator | Booster) -> None:
+    """Compares what 'auto' stands for, which depends on n_estimators. A checkpoint has no more."""
+    now = estimator.get_params()
+    declared = {} if isinstance(start, Booster) else start.get_params()
+    earlier = declared | (start if isinstance(start, Booster) else start.booster_).chosen_params
+    is_plain = isinstance(start, Estimator) and not finds_rounds(start)
+    for name, plain in PLAIN_DEFAULTS.items():
+        follows_depth = name == "num_leaves" and estimator.grow_policy == "symmetric"
+        if now[name] != "auto":
+            now[name] = type(plain)(now[name])
+        elif not (finds_rounds(estimator) or follows_depth):
+            now[name] = plain
+        elif declared.get(name, "auto") == "auto" and (follows_depth or not is_plain):
+            del now[name]  # the same rule chooses it again
     changes = [
         f"{flag_of(name)} was {earlier[name]} and is now {value}"
-        for name, value in estimator.get_params().items()
-        if name not in _OF_ONE_RUN and repr(value) != repr(earlier[name])
+        for name, value in now.items()
+        if name not in _OF_ONE_RUN and repr(value) != repr(earlier.get(name, value))
     ]
     if changes:
         tell("note", f"Parameters come from the flags, not --init-model: {'; '.join(changes)}.")

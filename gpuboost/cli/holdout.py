@@ -11,6 +11,7 @@ from gpuboost.booster import Curves
 from gpuboost.cli.fitting import fit, with_metrics
 from gpuboost.cli.reading.roles import Rows
 from gpuboost.estimators import Estimator
+from gpuboost.params import finds_rounds
 from gpuboost.randomness import seed_from
 
 Metrics = dict[str, tuple[float, float]]
@@ -57,14 +58,17 @@ def _codes(values: pa.Array) -> np.ndarray:
 
 
 def measure_on(
-    is_held: np.ndarray, estimator: Estimator, rows: Rows, sets: Sequence[Rows], callbacks: Any
+    is_held: np.ndarray, estimator: Estimator, rows: Rows, watched: Sequence[Rows], callbacks: Any
 ) -> Metrics:
-    """Repeats the fit without those rows. Early stopping watches the last set, so never them."""
+    """Repeats the fit without those rows. They never choose the rounds: the last set does, which is
+    the `watched` one if there is one."""
     # Rows of weight 0 leave no trace in a model, and this spares a copy of the table.
     seen = replace(
         rows, weights=np.where(is_held, 0, 1.0 if rows.weights is None else rows.weights)
     )
-    sets = [rows.filter(is_held), *(sets[-1:] if estimator.early_stopping_rounds else ())]
+    if finds_rounds(estimator) and not (watched or estimator.validation_fraction):
+        watched = [seen]  # only with the training rows last does a fit search by itself
+    sets = [rows.filter(is_held), *watched]
     model = fit(with_metrics(estimator), seen, sets, callbacks=callbacks)
     return metrics_of(model, seen, sets)["valid_0"]
 

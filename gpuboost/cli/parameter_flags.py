@@ -22,8 +22,8 @@ _HELP = {
     "COLUMN=-1 where it must never rise. ",
     "interaction_constraints": "Groups of columns, such as a,b c,d,e. The splits on a path all "
     "come from one group, and a column in no group is used only alone. ",
-    "eval_metric": "Names of the metrics to report, such as auc. Early stopping watches the first. "
-    "Without it, that is the objective's own loss. ",
+    "eval_metric": "Names of the metrics to report, such as auc. The first decides the number of "
+    "rounds. Without it, that is the objective's own loss. ",
 }
 
 
@@ -104,6 +104,11 @@ class _StoreParameter(argparse.Action):
 
 def flag_of(name: str) -> str:
     return "--" + name.replace("_", "-")
+
+
+def as_flags(values: Mapping[str, Any]) -> str:
+    """For numbers and None. Each flag is one word, so that no line breaks within it."""
+    return " ".join(f"{flag_of(name)}={value}" for name, value in values.items())
 
 
 def add_parameter_flags(parser: argparse.ArgumentParser, only: Collection[str] = ()) -> None:

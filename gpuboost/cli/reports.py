@@ -9,10 +9,14 @@ import pyarrow.compute as pc
 
 from gpuboost.cli.holdout import Metrics
 from gpuboost.cli.messages import counted, report
+from gpuboost.cli.parameter_flags import as_flags
 from gpuboost.data.frames import open_frame
 from gpuboost.estimators import Estimator
+from gpuboost.params import finds_rounds
 
 _TOP_FEATURES = 10
+_COMBINATIONS_SHOWN = 5
+_ENCODING_LABELS = {"subset": "subsets", "ordered": "statistics", "both": "both", "none": "unused"}
 
 
 def report_features(features: pa.Table, categorical: Collection[str]) -> None:
@@ -38,6 +42,31 @@ def _kind_name(name: str, cells: pa.ChunkedArray) -> str:
     frame = open_frame(pa.table({name: cells}))
     kind = frame.column(0).kind if frame else None
     return kind.value if kind else "mixed"
+
+
+def report_choices(model: Estimator) -> None:
+    """What the parameters that were 'auto' came to."""
+    if finds_rounds(model):
+        chosen = model.chosen_params_.items()
+        report("chosen", as_flags({k: v for k, v in chosen if getattr(model, k) == "auto"}))
+    if not (encodings := model.categorical_encodings_):
+        return
+    combined = [own for own in encodings if isinstance(own, tuple)]
+    members = {name for own in combined for name in own}
+    names_by_label = defaultdict(list)
+    for name, kind in encodings.items():
+        if not isinstance(name, tuple):
+            is_member = kind == "none" and name in members
+            names_by_label["only combined" if is_member else _ENCODING_LABELS[kind]].append(name)
+    names_by_label["combinations"] = [
+        " + ".join(map(str, own)) for own in combined[:_COMBINATIONS_SHOWN]
+    ]
+    if combined[_COMBINATIONS_SHOWN:]:
+        names_by_label["combinations"].append(f"and {len(combined) - _COMBINATIONS_SHOWN} more")
+    report("encodings", "how the trees may use each categorical column")
+    for label in ("subsets", "statistics", "both", "only combined", "combinations", "unused"):
+        if names_by_label[label]:
+            report(f"  {label}", ", ".join(map(str, names_by_label[label])))
 
 
 def report_metrics(rows: str, folds: Sequence[Metrics]) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pyarrow as pa
+from sklearn.base import clone
 
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import DEFAULT_FRACTION
@@ -17,7 +18,12 @@ from gpuboost.cli.messages import counted, report, tell
 from gpuboost.cli.paths import guarded_output
 from gpuboost.cli.reading.roles import Rows
 from gpuboost.cli.reading.training_table import read_alike, read_training_table
-from gpuboost.cli.reports import report_features, report_metrics, report_top_features
+from gpuboost.cli.reports import (
+    report_choices,
+    report_features,
+    report_metrics,
+    report_top_features,
+)
 from gpuboost.cli.saving import checkpoints, rescuing
 from gpuboost.cli.target import infer_task, label_named, target_values
 from gpuboost.cli.tasks import CLASSIFICATION
@@ -27,6 +33,7 @@ from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator, load
 from gpuboost.objectives.metrics import chosen_metrics
 from gpuboost.objectives.objective import Objective
+from gpuboost.params import finds_rounds
 
 _DEFAULT_HOLDOUT = 0.2
 
@@ -45,24 +52,30 @@ def run(arguments: Namespace) -> None:
 
     with guarded_output(arguments.model, arguments.table, *arguments.eval_set) as model_path:
         estimator, rows, sets = _read(arguments, estimators, start)
-        if estimator.early_stopping_rounds and not sets and not estimator.validation_fraction:
-            # Said outright, or a held-out share would become the set that early stopping watches.
-            estimator.validation_fraction = DEFAULT_FRACTION
-        if isinstance(loaded, Estimator):
-            note_changed_parameters(estimator, loaded)
+        searches = finds_rounds(estimator)
         is_measured = bool(sets or estimator.validation_fraction)
+        if estimator.early_stopping_rounds and not (searches or is_measured):
+            # Said outright, or a held-out share would become the set that early stopping watches.
+            estimator.validation_fraction, is_measured = DEFAULT_FRACTION, True
+        if loaded is not None:
+            note_changed_parameters(estimator, loaded)
         masks = _held_masks(arguments, estimator, rows, by_default=not (is_measured or start))
-        if estimator.eval_metric is not None and not (is_measured or masks):
+        if estimator.eval_metric is not None and not (searches or is_measured or masks):
             raise ValueError("--eval-metric has no rows to measure. Pass --eval-set or --holdout.")
-        model = with_metrics(estimator) if is_measured else without_metrics(estimator)
-        with rescuing(model, arguments.model, start):
-            fit(model, rows, sets, callbacks=loggers + savers, init_model=start).save(model_path)
+        copy = with_metrics if is_measured else clone if searches else without_metrics
+        model = copy(estimator)
+        with rescuing(arguments, model, start) as passes:
+            callbacks = [passes, *loggers, *savers]
+            fit(model, rows, sets, callbacks=callbacks, init_model=start).save(model_path)
 
-    _report_saved(arguments, model, rows)
+    searched = passes.has_searched
+    stops_early = is_measured and not searched and bool(searches or model.early_stopping_rounds)
+    _report_saved(arguments, model, rows, searched=searched, stops_early=stops_early)
+    report_choices(model)
     if is_measured:
-        _report_sets(arguments, model, rows, sets)
+        _report_sets(arguments, model, rows, sets, searched=searched, stops_early=stops_early)
     if masks:
-        _report_further_fits(masks, estimator, rows, sets, loggers)
+        _report_further_fits(masks, estimator, rows, sets[-1:] if stops_early else [], loggers)
     report_top_features(model, rows.features.column_names)
 
 
@@ -130,11 +143,13 @@ def _held_masks(
     return []
 
 
-def _report_saved(arguments: Namespace, model: Estimator, rows: Rows) -> None:
+def _report_saved(
+    arguments: Namespace, model: Estimator, rows: Rows, *, searched: bool, stops_early: bool
+) -> None:
     rounds, seen = counted(model.best_iteration_, "round"), f"all {counted(len(rows), 'row')}"
-    if model.validation_fraction:
+    if model.validation_fraction and not searched:
         seen = "the rows outside the validation share"
-    if model.early_stopping_rounds:
+    if stops_early:
         curve, *_ = list(model.evals_result_.values())[-1].values()
         rounds = f"the best {rounds} of {len(curve):,}"
     report("saved", f"{arguments.model}, {rounds}, trained on {seen} on {model.device_}")
@@ -143,7 +158,15 @@ def _report_saved(arguments: Namespace, model: Estimator, rows: Rows) -> None:
         report("offset", f"not in the model: give predict --offset {' '.join(arguments.offset)}")
 
 
-def _report_sets(arguments: Namespace, model: Estimator, rows: Rows, sets: Sequence[Rows]) -> None:
+def _report_sets(
+    arguments: Namespace,
+    model: Estimator,
+    rows: Rows,
+    sets: Sequence[Rows],
+    *,
+    searched: bool,
+    stops_early: bool,
+) -> None:
     labels = {
         f"valid_{number}": f"{path} (valid_{number}), {counted(len(own), 'row')}"
         + ", which are the training rows" * path.samefile(arguments.table)
@@ -152,26 +175,30 @@ def _report_sets(arguments: Namespace, model: Estimator, rows: Rows, sets: Seque
     if share := model.validation_fraction:
         unit = "rows" if rows.queries is None else "queries"
         labels["validation"] = f"{100 * share:g}% of the {unit} (validation)"
+        if searched:
+            labels["validation"] += ", from the search's fit to the others"
         if getattr(model, "class_weight", None):
             labels["validation"] += ", with the class weights"
         # A curve reaches back to the first round only if these very rows were held out then.
         if all(math.isnan(own[0]) for own in model.evals_result_["validation"].values()):
             labels["validation"] += ", which --init-model may have been trained on"
-    if model.early_stopping_rounds:
+    if stops_early or (searched and share):
         labels[next(reversed(labels))] += ". They chose the best round, so they flatter it a little"
-    for name, metrics in metrics_of(model, rows, sets).items():
-        report_metrics(labels[name], [metrics])
+    # A search without a share has a curve too, but of rows that no constant can be measured on.
+    metrics = metrics_of(model, rows, sets)
+    for name, label in labels.items():
+        report_metrics(label, [metrics[name]])
 
 
 def _report_further_fits(
     masks: Sequence[np.ndarray],
     estimator: Estimator,
     rows: Rows,
-    sets: Sequence[Rows],
+    watched: Sequence[Rows],
     loggers: Sequence[Callback],
 ) -> None:
     try:
-        folds = [measure_on(mask, estimator, rows, sets, loggers) for mask in masks]
+        folds = [measure_on(mask, estimator, rows, watched, loggers) for mask in masks]
     except ValueError as error:  # such as a share with one class, for the AUC
         tell("warning", f"The model is saved, but the fit to measure it failed: {error}")
         return

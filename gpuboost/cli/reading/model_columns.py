@@ -54,7 +54,10 @@ class ModelColumns:
             remarks.append(f"The model has no column names, so it took {quote_all(self._names)}.")
         if unseen := (+self._unseen).most_common():
             columns = ", ".join(f"{counted(count, 'cell')} of {name!r}" for name, count in unseen)
-            remarks.append(f"Text that training never saw counts as missing: {columns}.")
+            remarks.append(
+                "Text that training never saw counts as missing in a subset, and as average in a "
+                f"statistic: {columns}."
+            )
         return remarks
 
     def _by_name(self, names: tuple[str, ...]) -> list[int]:
@@ -90,9 +93,11 @@ class ModelColumns:
         """Exact matches first: a level from Python or Parquet may be padded, blank or 'nan'."""
         levels = self._text_levels[feature]
         places = pc.index_in(cells, levels)
-        if places.null_count > cells.null_count:
-            tidy = self._reader.tidy(cells, Kind.CATEGORY)
-            places = pc.coalesce(places, pc.index_in(tidy, pc.utf8_trim_whitespace(levels)))
-            unseen = pc.sum(pc.and_(places.is_null(), tidy.is_valid())).as_py()
-            self._unseen[self._names[feature]] += unseen
-        return pa.chunked_array([levels]).take(places)
+        if places.null_count <= cells.null_count:
+            return pa.chunked_array([levels]).take(places)
+        tidy = self._reader.tidy(cells, Kind.CATEGORY)
+        places = pc.coalesce(places, pc.index_in(tidy, pc.utf8_trim_whitespace(levels)))
+        unseen = pc.sum(pc.and_(places.is_null(), tidy.is_valid())).as_py()
+        self._unseen[self._names[feature]] += unseen
+        # Unseen text stays, since a statistic tells it from a missing cell.
+        return pc.coalesce(pa.chunked_array([levels]).take(places), tidy)
