@@ -275,6 +275,34 @@ def _choose_categories(case, rng):
     case.params["categorical_features"] = chosen.tolist()
 
 
+def level_columns(y, rng, count):
+    """Codes of `count` levels that follow y, a pair that does so only together, and noise."""
+    rows = len(y)
+    ranks = np.clip(y.argsort().argsort() / rows + rng.normal(0, 0.1, rows), 0, 0.999)
+    telling = rng.permutation(count)[(ranks * count).astype(int)]
+    left = rng.integers(11, size=rows)
+    right = (left + rng.permutation(11)[(ranks * 11).astype(int)]) % 11
+    return np.c_[telling, left, right, rng.integers(count, size=rows)]
+
+
+def _choose_many_levels(case, rng):
+    if rng.random() < 0.8 or case.X.dtype.kind == "b":
+        return
+    count = pick(rng, 40, 120 if case.X.itemsize == 1 else 300)
+    codes = level_columns(case.y, rng, count)[:, pick(rng, [0, 3], [1, 2], [0, 1, 2, 3])]
+    codes, first = codes.astype(case.X.dtype), case.X.shape[1]
+    if codes.dtype.kind == "f":
+        codes[rng.random(codes.shape) < pick(rng, 0, 0.05)] = np.nan
+    case.X = np.hstack([case.X, codes])
+    earlier = case.params.get("categorical_features", [])
+    case.params["categorical_features"] = [*earlier, *range(first, case.X.shape[1])]
+
+
+def _choose_encoding(case, rng):
+    if "categorical_features" in case.params:
+        case.params["categorical_encoding"] = pick(rng, "auto", "auto", "subset", "ordered")
+
+
 def _choose_sparse(case, rng):
     if case.X.dtype != np.float16:  # which SciPy lacks
         case.sparse_format = pick(rng, None, None, None, "csr", "csc")
@@ -416,6 +444,24 @@ def _choose_evaluation(case, rng):
         case.params["tol"] = pick(rng, 0, 0.01)
 
 
+def _choose_search(case, rng):
+    """Seldom, on small tables and with little patience, since a search takes many rounds."""
+    params = case.params
+    is_measurable = "eval_metric" in params or not callable(params.get("objective"))
+    is_small = len(case.y) < 400 and case.X.shape[1] < 20
+    if (
+        rng.random() < 0.75
+        or not (is_small and is_measurable)
+        or params.get("boosting_type") == "rf"
+    ):
+        return
+    params |= {"n_estimators": "auto", "learning_rate": 1.0, "early_stopping_rounds": 1}
+    params["num_leaves"] = min(params["num_leaves"], 7)
+    for name in ("min_child_samples", "reg_lambda", "subsample", "colsample_bynode"):
+        if rng.random() < 0.5:
+            params[name] = "auto"
+
+
 # To cover a new option, add a step. Each has its own random stream, so the others draw as before.
 STEPS = (
     _choose_table,
@@ -425,6 +471,8 @@ STEPS = (
     _choose_special_values,
     _choose_scarce_columns,
     _choose_categories,
+    _choose_many_levels,
+    _choose_encoding,
     _choose_sparse,
     _choose_weights,
     _choose_tree_params,
@@ -436,6 +484,7 @@ STEPS = (
     _choose_ordering,
     _choose_offsets,
     _choose_evaluation,
+    _choose_search,
     _choose_placement,
     _choose_tuning,
 )

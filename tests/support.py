@@ -28,15 +28,18 @@ from gpuboost.backends.cuda import (
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.rules import Tuning
-from gpuboost.boosting import ordered, prefixes
+from gpuboost.boosting import ordered, prefixes, screening
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
+from gpuboost.params import PLAIN_DEFAULTS
 from gpuboost.randomness import Purpose, hash_counter, stream_key
 from tests.emulator import emulate
 
 LIMITS = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
+PLAIN_VALUES = PLAIN_DEFAULTS
+"""What 'auto' stands for beside an integer n_estimators."""
 FLUSH_ROWS = layout.FLUSH_ROWS
 LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
@@ -104,6 +107,17 @@ def predicting_by(way):
 
 def used_features_of(model):
     return model.booster_.forest.used_features
+
+
+def statistics_of(model):
+    """Each has its `columns`, `keys` and `values`."""
+    return model.booster_.encoding.statistics
+
+
+def split_statistics_of(model):
+    """The columns of each statistic that some tree splits on."""
+    places = used_features_of(model) - model.n_features_in_
+    return {model.booster_.encoding.sources[own] for own in places[places >= 0]}
 
 
 def schema_of(model):
@@ -292,6 +306,11 @@ def places_in_order(numbers, order, seed=0):
 def bin_sample(rows):
     """Takes bin edges from so many rows, so that small tables are sampled too."""
     return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+def screening_sample(rows):
+    """Chooses the encodings of categories on so many rows."""
+    return patch.object(screening, "SAMPLE_ROWS", rows)
 
 
 def with_limit(name, value):

@@ -26,12 +26,13 @@ from tests.cases import (
     estimator,
     fingerprint,
     largest_gap,
+    level_columns,
     pseudo_huber,
     random_case,
     table,
 )
 from tests.models import frame, parts
-from tests.support import MIN_GPU_WALKS
+from tests.support import MIN_GPU_WALKS, split_statistics_of, statistics_of
 
 
 @pytest.fixture
@@ -91,6 +92,38 @@ def test_whatever_is_trained_passes_the_checks(seed, path):
     assert_same_bits(loaded.predict(case.X), model.predict(case.X))
     assert fingerprint(loaded) == fingerprint(model)
     assert loaded.booster_.schema == model.booster_.schema
+    assert loaded.booster_.encoding == model.booster_.encoding
+    assert loaded.chosen_params_ == model.chosen_params_
+
+
+def table_of_levels(loss="squared_error"):
+    """And rows with a missing level, an unseen one, and a combination that no row had."""
+    _, y = table(loss, rows=1500)
+    X = level_columns(y, np.random.default_rng(0), 200).astype(float)
+    X[::50, 0] = np.nan
+    return X, y, np.r_[X[:60], X[:20] + np.tile(np.eye(4), (5, 1)) / 2, X[:40, [0, 2, 1, 3]]]
+
+
+@pytest.mark.parametrize("loss", LOSSES)
+@pytest.mark.parametrize("encoding", ["auto", "ordered"])
+def test_statistics_come_back(loss, encoding, path):
+    X, y, rows = table_of_levels(loss)
+    model = estimator(loss, categorical_features=range(4), categorical_encoding=encoding).fit(X, y)
+    assert split_statistics_of(model) >= {(0,), (1, 2)}
+    for twin in (reloaded(model, path), pickle.loads(pickle.dumps(model))):
+        assert statistics_of(twin) == statistics_of(model)
+        assert twin.categorical_encodings_ == model.categorical_encodings_
+        assert_same_bits(twin.booster_.predict(rows), model.booster_.predict(rows))
+        assert_same_bits(twin.feature_importances_, model.feature_importances_)
+
+
+def test_a_searched_model_comes_back_with_auto_and_with_what_it_chose(path):
+    model = GPUBoostRegressor(learning_rate=0.5, num_leaves=3, device="cpu").fit(*table(rows=60))
+    loaded = reloaded(model, path)
+    assert (loaded.n_estimators, loaded.subsample) == ("auto", "auto")
+    assert loaded.chosen_params_ == model.chosen_params_
+    assert loaded.evals_result_ == model.evals_result_
+    assert fingerprint(loaded) == fingerprint(model) == fingerprint(loaded.fit(*table(rows=60)))
 
 
 def test_a_model_without_splits(path):
@@ -375,6 +408,45 @@ def test_the_arrays_mean_what_the_docs_say(params, path):
     (initial,) = own["initial_scores"]
     scores = initial + sum(leaves) / len(roots) if header["averaged"] else sum(leaves, initial)
     assert_same_bits(scores, model.predict(X))
+
+
+def test_the_statistics_mean_what_the_docs_say(path):
+    X, y, rows = table_of_levels()
+    model = estimator(categorical_features=range(4), categorical_encoding="ordered").fit(X, y)
+    model.save(path)
+    header, own = parts.split(path.read_bytes())
+    levels = [typed["levels"] for typed in header["schema"]["typed"]]
+
+    def features_of(row):
+        features, keys, values = list(row), own["statistic_keys"], own["statistic_values"]
+        for statistic in header["encoding"]["statistics"]:
+            key, count = 0, statistic["keys"]
+            for column in statistic["columns"]:
+                value, known = row[column], levels[column]
+                digit = 1 if np.isnan(value) else known.index(value) + 2 if value in known else 0
+                key = key * (len(known) + 2) + digit
+            place = [*keys[:count], key].index(key)
+            for _ in range(statistic["features"]):
+                features.append(values[place])
+                values = values[count + 1 :]
+            keys = keys[count:]
+        return features
+
+    def score_of(features):
+        (score,) = own["initial_scores"]
+        for root in own["tree_sizes"].cumsum() - own["tree_sizes"]:
+            node = root
+            while own["feature"][node] != -1:
+                node = (
+                    root
+                    + own["left"][node]
+                    + (features[own["feature"][node]] > own["threshold"][node])
+                )
+            score += own["value"][node]
+        return score
+
+    assert header["encoding"]["without_subsets"] == [0, 1, 2, 3]
+    assert_same_bits(np.array([score_of(features_of(row)) for row in rows]), model.predict(rows))
 
 
 LINKS = {

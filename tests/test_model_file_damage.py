@@ -1,5 +1,6 @@
 """A damaged file gives a ValueError that names the cause, even if its checksum is right."""
 
+import json
 import pickle
 
 import numpy as np
@@ -187,12 +188,111 @@ NOT_CURVES = (
     ],
 )
 def test_faults_of_the_header(where, value, cause, load_bytes):
-    owner = header = parts.header_of(*parts.split(GOOD))
+    assert_refused(load_bytes, with_header(GOOD, where, value), cause)
+
+
+def with_header(payload, where, value):
+    model, arrays = parts.split(payload)
+    owner = header = parts.header_of(model, arrays)
     *steps, last = (int(step) if step.isdigit() else step for step in where.split("."))
     for step in steps:
         owner = owner[step]
     owner[last] = value
-    assert_refused(load_bytes, parts.sealed(header, ARRAYS), cause)
+    return parts.sealed(header, arrays)
+
+
+# It has statistics of town, of code and of both, each with a count and three means.
+ENCODED = FILES["statistics"]
+ENCODED_MODEL, ENCODED_ARRAYS = parts.split(ENCODED)
+KEYS, VALUES = ENCODED_ARRAYS["statistic_keys"], ENCODED_ARRAYS["statistic_values"]
+LISTED, CHOSEN = "model.encoding.statistics", "model.chosen_params"
+NOT_COLUMNS = ([0], [6], [-1], [2, 1], [1, 1], [True], [1.0], ["town"], [[1]], [None])
+
+
+@pytest.mark.parametrize(
+    ("where", "value", "cause"),
+    [
+        ("model.encoding", None, "'encoding' of the wrong type"),
+        ("model.encoding", {}, "lacks the field 'statistics'"),
+        ("model.encoding", {"statistics": []}, "lacks the field 'without_subsets'"),
+        ("model.encoding.prior", 1, "unknown field 'prior'"),
+        (LISTED, {}, "'statistics' of the wrong type"),
+        (LISTED, [], "belong to no statistic"),
+        (f"{LISTED}.1", [], "statistic 1 is not a JSON object"),
+        (f"{LISTED}.1", {}, "statistic 1 lacks the field"),
+        (f"{LISTED}.1.prior", 1, "unknown field 'prior'"),
+        (f"{LISTED}.0.columns", 1, "'columns' of the wrong type"),
+        (f"{LISTED}.0.columns", [], "statistic 0 has no columns"),
+        *((f"{LISTED}.0.columns", odd, "not ascending categorical") for odd in NOT_COLUMNS),
+        (f"{LISTED}.2.columns", [1], "statistic 2 has keys out of range"),
+        *(
+            (f"{LISTED}.0.{size}", odd, cause)
+            for size in ("keys", "features")
+            for odds, cause in [((0, -1, 2**62), "do not fit"), ((True, 4.0, None), "wrong type")]
+            for odd in odds
+        ),
+        (f"{LISTED}.2.keys", 1, "belong to no statistic"),
+        (f"{LISTED}.2.features", 1, "belong to no statistic"),
+        ("model.encoding.without_subsets", None, "'without_subsets' of the wrong type"),
+        *(("model.encoding.without_subsets", odd, "not ascending") for odd in NOT_COLUMNS),
+        (CHOSEN, [], "'chosen_params' of the wrong type"),
+        (f"{CHOSEN}.depth", 3, "chose 3 for 'depth'"),
+        *((f"{CHOSEN}.n_estimators", odd, "for 'n_estimators'") for odd in ("auto", 2.5, True)),
+        *((f"{CHOSEN}.num_leaves", odd, "for 'num_leaves'") for odd in (None, 2.5, -1)),
+        *((f"{CHOSEN}.subsample", odd, "for 'subsample'") for odd in (-0.5, {"float": "nan"})),
+        (f"{PARAMETERS}.categorical_encoding", "onehot", "categorical_encoding must be"),
+    ],
+)
+def test_faults_of_the_encoding_and_of_the_chosen_values(where, value, cause, load_bytes):
+    assert_refused(load_bytes, with_header(ENCODED, where, value), cause)
+
+
+def test_a_chosen_value_that_overflows_a_float_is_refused(load_bytes):
+    text = json.dumps(parts.header_of(MODEL, ARRAYS)).replace(
+        '"subsample": 1.0', '"subsample": 1e999'
+    )
+    assert_refused(load_bytes, parts.sealed(text.encode(), ARRAYS), "chose inf")
+
+
+def test_a_combination_whose_keys_would_overflow_is_refused(load_bytes):
+    typed = [{"feature": own, "kind": "category", "levels": [0, 1]} for own in range(32)]
+    model = ENCODED_MODEL | {"schema": {"count": 32, "names": None, "typed": typed}}
+    payload = with_header(parts.joined(model, ENCODED_ARRAYS), f"{LISTED}.0.columns", [*range(32)])
+    assert_refused(load_bytes, payload, "statistic 0 has no columns, or too many")
+
+
+def changed(array, place, value):
+    array = array.copy()
+    array[place] = value
+    return array
+
+
+@pytest.mark.parametrize(
+    ("name", "array", "cause"),
+    [
+        *(
+            (name, None, f"lacks the field '{name}'")
+            for name in ("statistic_keys", "statistic_values")
+        ),
+        ("statistic_keys", KEYS.astype("<i4"), "'statistic_keys' must have the dtype"),
+        ("statistic_values", VALUES.astype("<i8"), "'statistic_values' must have the dtype"),
+        ("statistic_keys", KEYS[:-1], "statistic 2 has sizes that do not fit"),
+        ("statistic_values", VALUES[:-1], "statistic 2 has sizes that do not fit"),
+        ("statistic_keys", np.append(KEYS, 0), "belong to no statistic"),
+        ("statistic_values", np.append(VALUES, 0), "belong to no statistic"),
+        *(
+            ("statistic_keys", changed(KEYS, 0, odd), "statistic 0 has keys")
+            for odd in (-1, KEYS[1])
+        ),
+        ("statistic_keys", changed(KEYS, -1, (6 + 2) * (9 + 2)), "statistic 2 has keys"),
+        *(("statistic_values", changed(VALUES, -1, odd), "not finite") for odd in (np.nan, np.inf)),
+        ("feature", changed(ENCODED_ARRAYS["feature"], 0, 6 + 3 * 4), "feature out of range"),
+        ("has_subset", changed(ENCODED_ARRAYS["has_subset"], 0, 1), "column without levels"),
+    ],
+)
+def test_faults_of_the_statistics(name, array, cause, load_bytes):
+    arrays = {key: own for key, own in (ENCODED_ARRAYS | {name: array}).items() if own is not None}
+    assert_refused(load_bytes, parts.joined(ENCODED_MODEL, arrays), cause)
 
 
 @pytest.mark.parametrize(

@@ -8,9 +8,11 @@ import pytest
 from gpuboost import load
 from gpuboost.formats.container import VERSION
 from tests.models import FOLDER, answers, parts
+from tests.support import has_leaf_tables, split_statistics_of
 
 VERSIONS = range(1, VERSION + 1)
 NAMES = ("regressor", "classifier", "booster", "ranker", "forest")
+NAMES += ("statistics", "symmetric", "ordered")
 
 
 def expected_answers(version, name):
@@ -25,6 +27,14 @@ def test_every_version_has_a_kept_file_with_the_same_answers(version, name):
     expected, path = expected_answers(version, name), FOLDER / f"v{version}" / f"{name}.gpuboost"
     assert int.from_bytes(path.read_bytes()[12:16], "little") == version
     assert answers(load(path)) == expected
+
+
+def test_the_kept_files_have_a_combination_symmetric_trees_and_ordered_boosting():
+    kept = {name: load(FOLDER / f"v{VERSION}" / f"{name}.gpuboost") for name in NAMES}
+    for name in ("statistics", "ordered"):
+        assert (1, 2) in split_statistics_of(kept[name])
+    assert kept["symmetric"].grow_policy == "symmetric" and has_leaf_tables(kept["symmetric"])
+    assert kept["ordered"].boosting_type == "ordered"
 
 
 @pytest.mark.parametrize("version", VERSIONS)

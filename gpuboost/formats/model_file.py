@@ -1,6 +1,7 @@
 """A whole model as bytes and as a file. docs/model-file.md describes the format."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -122,7 +123,11 @@ def read_model(file: BinaryIO) -> SavedModel:
 
 def _checked_choices(chosen: dict[str, Any]) -> dict[str, int | float]:
     for name, value in chosen.items():
-        holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in (int, float)
+        if name == "n_estimators":  # early stopping may cut into a continued model's rounds
+            holds = type(value) is int
+        else:
+            holds = name in PLAIN_DEFAULTS and type(value) is type(PLAIN_DEFAULTS[name])
+            holds = holds and 0 <= value < math.inf
         require(holds, f"it chose {brief(value)} for {brief(name)}")
     return chosen
 

@@ -26,11 +26,14 @@ def frame(rows=24):
 
 def answers(model):
     """What must be the same in every release, as JSON."""
-    booster = getattr(model, "booster_", model)
+    booster, strangers = getattr(model, "booster_", model), frame().assign(town="Bern")
     return {
         "class": type(model).__name__,
         "fingerprint": booster.fingerprint(),
         "predictions": model.predict(frame()).tolist(),
         "raw_scores": booster.predict(frame(), raw_score=True).tolist(),
+        "unseen_levels": booster.predict(strangers[:6], raw_score=True).tolist(),
+        "encodings": repr(booster.categorical_encodings()),
+        "chosen_params": booster.chosen_params,
         "curves": repr(booster.evals_result),  # as text, since NaN equals nothing
     }

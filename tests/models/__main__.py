@@ -39,7 +39,14 @@ def trained_models():
     )
     # The first fit measures nothing, so the curve begins with NaN.
     forest.fit(X, grades, eval_set=(X, grades), init_model=forest.fit(X, grades).booster_)
+    # Only the two columns together tell the target, and only their statistic can find that.
+    paired = y + 3 * (np.arange(len(X)) % 63 * 37 % 11 < 4)
+    coded = params | {"categorical_features": ["code"], "categorical_encoding": "ordered"}
+    thirds = np.digitize(paired, paired.quantile([0.3, 0.7]))
     return {
+        "statistics": GPUBoostClassifier(**coded).fit(X, thirds),
+        "symmetric": GPUBoostRegressor(**params, grow_policy="symmetric").fit(X, y),
+        "ordered": GPUBoostRegressor(**coded, boosting_type="ordered").fit(X, paired),
         "regressor": regressor.fit(X, y),
         "classifier": classifier.fit(X, labels),
         "booster": binary.booster_,
