@@ -64,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     rows, tenth = options.rows, -(-options.rows // 10)
     common = {"n_estimators": options.rounds, "n_jobs": options.threads, "device": options.device}
     both_ways: list[dict[str, Any]] = [{"enable_bundle": True}, {"enable_bundle": False}]
-    as_categories = [{"categorical_features": range(10)}]
+    as_categories = [{"categorical_features": range(10), "categorical_encoding": "subset"}]
     wide = max(tenth, 50)
 
     for name, make, sizes, variants in (

@@ -25,7 +25,7 @@ from bench.synthetic import Shape
 from bench.tables import Table
 from gpuboost import Dataset, GPUBoostRegressor
 from tests.cases import OBJECTIVES, OPTIONS
-from tests.support import BIN_SAMPLE_ROWS, paths_taken, tuned
+from tests.support import BIN_SAMPLE_ROWS, paths_taken, split_statistics_of, tuned
 
 AMPLE_SECONDS = 600
 
@@ -184,8 +184,12 @@ def test_a_real_runs_mixes_reach_subsets_bundles_and_rare_values():
     for mix in (mix for mix in small if 600 < mix.shape.rows < 6000):
         table, weights = mix.build()
         dataset = Dataset(table.X, table.y, weights, device="cpu", **data_params(mix))
-        reached |= paths_taken(dataset, GPUBoostRegressor(n_estimators=1).fit(dataset))
-    assert reached >= {"subsets", "many levels", "bundles"}
+        encoding = mix.parameters.get("categorical_encoding", "auto")
+        model = GPUBoostRegressor(n_estimators=1, categorical_encoding=encoding).fit(dataset)
+        reached |= paths_taken(dataset, model)
+        reached |= {f"statistic of {len(own)}" for own in split_statistics_of(model)}
+    assert reached >= {"subsets", "many levels", "bundles", "statistic of 1", "statistic of 2"}
+    assert any(mix.parameters["n_estimators"] == "auto" for mix in large)
 
 
 def test_a_real_runs_mixes_have_every_objective_and_option():
@@ -196,6 +200,8 @@ def test_a_real_runs_mixes_have_every_objective_and_option():
     }
     options = {name for _, own in OPTIONS.values() for name in own}
     assert options <= {name for mix in small for name in mix.parameters}
+    encodings = {mix.parameters.get("categorical_encoding") for mix in small}
+    assert encodings == {None, "auto", "subset", "ordered"}
     assert {mix.offsets for mix in small} == {False, True}
 
 

@@ -64,7 +64,7 @@ def test_a_schedule_gives_each_round_its_rate(device):
         expected = estimator(n_estimators=1, learning_rate=rate).fit(*DATA, init_model=expected)
     model = estimator(device=device).fit(*DATA, callbacks=[LearningRate(rates.get)])
     assert fingerprint(model) == fingerprint(expected)
-    assert model.learning_rate == 0.1
+    assert model.learning_rate == "auto"
 
 
 def test_a_stop_reaches_the_log_and_the_checkpoint_that_come_before_it(device, tmp_path, capsys):

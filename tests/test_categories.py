@@ -36,6 +36,10 @@ LEVEL_COUNTS = (
 )
 
 
+def as_subsets(features):
+    return {"categorical_features": features, "categorical_encoding": "subset"}
+
+
 def centred(signal, weights):
     """Whole targets with a weighted mean of 0, so that fixed point holds the gradients exactly."""
     y = 2 * np.rint((signal - np.average(signal, weights=weights)) / 2)
@@ -95,7 +99,7 @@ def test_splits_follow_the_written_rule(device, weighted, rule):
     X, y, weights = exact_table(weighted)
     rules = {"num_leaves": 30, "min_child_samples": 5} | rule
     with tuned(batch_size=4, histogram_slots=None if weighted else 6):
-        model = memoriser(device=device, categorical_features=range(4), **rules).fit(X, y, weights)
+        model = memoriser(device=device, **as_subsets(range(4)), **rules).fit(X, y, weights)
     assert_is_reference(model, X, reference(weighted, **rules))
     sizes = set(map(len, subsets_of(model)[0]))
     assert 1 in sizes and max(sizes) > 10
@@ -110,7 +114,7 @@ def test_equal_ratios_and_equal_gains(device, level_count, sign):
     is_odd = X[:, 0] % 2
     y = sign * (is_odd * level_count - level_count // 2)
     rules = {"num_leaves": 2, "min_child_samples": 1}
-    model = memoriser(device=device, categorical_features=[0], **rules).fit(X, y)
+    model = memoriser(device=device, **as_subsets([0]), **rules).fit(X, y)
     expected = BruteForce(X, -y, weights, level_counts={0: level_count}, **rules).grow()
     assert_is_reference(model, X, expected)
     largest = 1 if level_count < RULES.singles_only_bins else RULES.subset_size
@@ -132,7 +136,7 @@ def test_without_its_guards_the_scan_finds_the_best_of_all_subsets(device):
             gains = left**2 / mass + left**2 / (masses.sum() - mass)
 
             X = np.where(levels == seed % 2 * count, np.nan, levels)[:, None]
-            model = memoriser(device=device, categorical_features=[0], num_leaves=2)
+            model = memoriser(device=device, **as_subsets([0]), num_leaves=2)
             root = trees_of(model.fit(X, y, weights))[0][0]
             assert root["gain"] == pytest.approx(gains.max() / np.median(weights), rel=1e-9)
 
@@ -141,14 +145,14 @@ def test_without_its_guards_the_scan_finds_the_best_of_all_subsets(device):
 def test_missing_is_a_level_like_any(device, odd_ones):
     X = np.repeat([np.nan, *range(8)], RULES.subset_rows)[:, None]
     y = 8.0 * np.isin(np.nan_to_num(X[:, 0], nan=-1), np.nan_to_num(odd_ones, nan=-1))
-    model = memoriser(device=device, categorical_features=[0], num_leaves=2).fit(X, y)
+    model = memoriser(device=device, **as_subsets([0]), num_leaves=2).fit(X, y)
     assert model.predict(X) == pytest.approx(y, abs=1e-3)
     assert model.predict([[99]]) == model.predict([[np.nan]])
 
 
 @pytest.mark.parametrize(("values", "larger"), [([1, 1, 1, 2], 1), ([1, 2, 2, 2], 2)])
 def test_with_nothing_missing_an_unseen_level_follows_the_larger_child(device, values, larger):
-    model = memoriser(device=device, categorical_features=[0]).fit(np.c_[values], values)
+    model = memoriser(device=device, **as_subsets([0])).fit(np.c_[values], values)
     assert model.predict([[3], [np.nan]]) == pytest.approx([larger] * 2)
 
 
@@ -160,7 +164,7 @@ def test_many_levels(gpu, count):
     others = rng.integers(count, size=30)
     levels = rng.permutation(np.r_[:count, np.repeat([*telling, *others], 40)])
     X, y = np.c_[levels, rng.integers(3, size=len(levels))] * 1.0, 8.0 * np.isin(levels, telling)
-    params = {"categorical_features": [0], "learning_rate": 1, "n_estimators": 1, "num_leaves": 4}
+    params = as_subsets([0]) | {"learning_rate": 1, "n_estimators": 1, "num_leaves": 4}
     model = assert_parity(Case(X, y, params=params))
     assert len(levels_of(model, 0)) == count
     assert raw_scores(model, X).tolist() == staged_scores(model, X)[-1][:, 0].tolist()
@@ -182,7 +186,7 @@ def noisy_table(loss, rows, counts=(3, 12, 60, 400)):
 def test_training_scores_are_the_predictions(device, params):
     """A leaf's value is its rows' mean residual, so it shows the scores that training held."""
     X, y = noisy_table("squared_error", 3000)
-    params = params | {"categorical_features": range(4), "learning_rate": 0.6, "n_estimators": 4}
+    params = params | as_subsets(range(4)) | {"learning_rate": 0.6, "n_estimators": 4}
     model = estimator(device=device, **params).fit(X, y)
     stages = staged_scores(model, X)
     assert raw_scores(model, X).tolist() == stages[-1][:, 0].tolist()
@@ -192,15 +196,17 @@ def test_training_scores_are_the_predictions(device, params):
             assert node["value"] == pytest.approx(0.6 * np.mean((y - scores.T)[0, rows]), abs=1e-4)
 
 
+@pytest.mark.parametrize("encoding", ["subset", "auto"])
 @pytest.mark.parametrize("loss", LOSSES)
-def test_held_out_loss_is_near_lightgbms(loss):
+def test_held_out_loss_is_near_lightgbms(loss, encoding):
     lightgbm = pytest.importorskip("lightgbm")
     X, y = noisy_table(loss, 20_000)
     params, train, test = {"n_estimators": 40, "num_leaves": 15}, slice(10_000), slice(10_000, None)
     kind = lightgbm.LGBMRegressor if loss == "squared_error" else lightgbm.LGBMClassifier
     peer = kind(**params, n_jobs=1, verbose=-1)
     peer.fit(X[train], y[train], categorical_feature=[0, 1, 2, 3])
-    ours = estimator(loss, **params, categorical_features=range(4)).fit(X[train], y[train])
+    ours = estimator(loss, **params, categorical_features=range(4), categorical_encoding=encoding)
+    ours.fit(X[train], y[train])
     found, expected = (
         row_losses(loss, scores.reshape(len(scores), -1), y[test]).mean()
         for scores in (raw_scores(ours, X[test]), peer.booster_.predict(X[test], raw_score=True))

@@ -60,6 +60,15 @@ def test_a_checkpoint_of_the_cpu_continues_on_any_device(device, source, mix, tm
     assert rest.evals_result_ == whole.evals_result_
 
 
+def test_a_search_adds_no_round_to_a_model_that_is_past_its_best():
+    X, y = table(rows=300)
+    params = {"learning_rate": 1.0, "validation_fraction": 0.3}
+    first = estimator(n_estimators=60, **params).fit(X, y)
+    model = estimator(n_estimators="auto", early_stopping_rounds=1, **params)
+    model.fit(X, y, init_model=first)
+    assert (model.chosen_params_["n_estimators"], fingerprint(model)) == (0, fingerprint(first))
+
+
 def test_any_form_of_a_model_continues_and_stays_as_it_was(device, tmp_path):
     X, y = table()
     first, expected = estimator(device=device).fit(X, y), estimator(n_estimators=6).fit(X, y)

@@ -10,7 +10,15 @@ from tests import mock_cudf
 from tests.cases import assert_same_bits, estimator, fingerprint, memoriser
 from tests.emulator.counters import DEVICE_TO_HOST
 from tests.frames import mixed_columns
-from tests.support import bin_sample, emulated, schema_of, tuned, used_features_of
+from tests.support import (
+    bin_sample,
+    emulated,
+    schema_of,
+    screening_sample,
+    statistics_of,
+    tuned,
+    used_features_of,
+)
 
 
 class DLPackColumn:
@@ -122,6 +130,23 @@ def test_no_row_reaches_the_host(emulator, cudf, table):
         return sum(size for direction, size in transfers if direction == DEVICE_TO_HOST)
 
     assert downloaded(4000) - downloaded(1000) < 3000 / 8
+
+
+def test_for_statistics_only_a_sample_reaches_the_host(emulator):
+    import cupy
+
+    def downloaded(rows):
+        codes = np.random.default_rng(0).integers(50, size=(rows, 1))
+        X, y = cupy.asarray(codes), cupy.asarray(codes[:, 0] % 7 * 1.0)
+        before = emulator.counters.snapshot()
+        model = estimator(device="cuda", n_estimators=1, num_leaves=2, categorical_features=[0])
+        with screening_sample(500):
+            model.fit(X, y).predict(X)
+        assert statistics_of(model)
+        transfers = (emulator.counters - before).transfers
+        return sum(size for direction, size in transfers if direction == DEVICE_TO_HOST)
+
+    assert downloaded(24_000) - downloaded(8000) < 16_000 / 8
 
 
 def test_a_cudf_frame_is_not_copied_whole(emulator, cudf):

@@ -115,7 +115,8 @@ def exercise_subsets_and_entries():
     rng = np.random.default_rng(0)
     X = np.c_[rng.integers(40, size=1500), np.arange(1500) % 300]
     y = (rng.normal(size=40)[X[:, 0]] + rng.normal(size=300)[X[:, 1]]) > 0
-    params = {"categorical_features": [0, 1], "n_estimators": 1, "num_leaves": 4}
+    params = {"categorical_features": [0, 1], "categorical_encoding": "subset"}
+    params |= {"n_estimators": 1, "num_leaves": 4}
     assert_parity(Case(X, y, 1.0 + np.arange(1500) % 3, "logistic", params))
 
 
@@ -159,6 +160,47 @@ def test_a_race_among_entries_or_levels(file, function, old, new, skip):
         mutated(file, function, old, new, skip),
     ):
         exercise_subsets_and_entries()
+
+
+def exercise_statistics():
+    """With three means for each level, and with weights."""
+    X, y = table("softmax", rows=400, features=1)
+    params = {"categorical_features": [0], "categorical_encoding": "ordered"}
+    params |= {"n_estimators": 1, "num_leaves": 4}
+    assert_parity(Case((2 * X).round(), y, 1.0 + np.arange(400) % 3, "softmax", params))
+
+
+def test_the_kernels_for_statistics_pass_as_they_are():
+    with emulated(check=True) as machine:
+        exercise_statistics()
+    assert {"read_means", "add_block"} <= machine.counters.launches.keys()
+
+
+@pytest.mark.parametrize(
+    ("function", "old", "new", "fault"),
+    [
+        ("add_block", "add_atomically(", PLAIN_ADD, "race"),
+        ("add_block", "plane * row_count + row", "plane * row_count + row + 1", "out of bounds"),
+        ("read_means", "means[target * row_count + row]", "means[row]", "race"),
+        ("read_means", "unit_sizes[1 + target]", "unit_sizes[2 + target]", "out of bounds"),
+    ],
+)
+def test_a_fault_in_the_statistics(function, old, new, fault):
+    with (
+        pytest.raises(EmulatorError, match=rf"{fault}.*statistics\.cu"),
+        emulated(check=True),
+        mutated("statistics.cu", function, old, new),
+    ):
+        exercise_statistics()
+
+
+def test_means_without_their_prior_weight_break_parity():
+    with (
+        pytest.raises(AssertionError),
+        emulated(),
+        mutated("statistics.cu", "read_means", "weight + prior_weight", "weight + 1e-9"),
+    ):
+        exercise_statistics()
 
 
 def exercise_sums():

@@ -37,6 +37,7 @@ OTHER_VALUES = {
     "other_rate": (0.2, GOSS),
     "colsample_bytree": (0.5, {}),
     "colsample_bynode": (0.5, {}),
+    "categorical_encoding": ("ordered", {"categorical_features": [0]}),
     "early_stopping_rounds": (None, STOPPING | {"validation_fraction": 0.1}),
     "validation_fraction": (0.3, STOPPING),
     "tol": (5.0, STOPPING),
@@ -51,9 +52,9 @@ OTHER_VALUES = {
 WITHOUT_EFFECT_ON_THE_MODEL = {"device", "n_jobs", "verbose", "enable_bundle", "importance_type"}
 TESTED_ELSEWHERE = {"categorical_features"}
 BAD_VALUES = {
-    "n_estimators": [0, np.timedelta64(3), -1, 2.5, True, "10", None],
-    "learning_rate": [0, -0.1, np.nan, np.inf],
-    "num_leaves": [1, 131073, 8.0],
+    "n_estimators": [0, np.timedelta64(3), -1, 2.5, True, "10", "Auto", None],
+    "learning_rate": [0, -0.1, np.nan, np.inf, "fast"],
+    "num_leaves": [1, 131073, 8.0, None],
     "max_depth": [-2, 1.5],
     "min_child_samples": [-1, 0.5],
     "min_child_weight": [-1e-9, np.nan],
@@ -66,6 +67,7 @@ BAD_VALUES = {
     "other_rate": [0, 1.1],
     "max_bin": [1, 256],
     "categorical_features": ["a", 0, {"a": 1}],
+    "categorical_encoding": ["Ordered", "onehot", None],
     "enable_bundle": [1, "yes", None],
     "device": ["gpu", "cuda:", "cuda:-1", 0],
     "n_jobs": [0, 1.5],
@@ -98,6 +100,8 @@ def fitted_with(name, params):
     """A model of a kind that has the parameter, on targets that suit every loss."""
     loss = "logistic" if name == "class_weight" else "squared_error"
     X, y = table(loss)
+    if name == "categorical_encoding":
+        X[:, 0] = X[:, 0].round()
     return estimator(loss, **params).fit(X, y - y.min())
 
 
@@ -113,6 +117,30 @@ def test_each_parameter_changes_the_model(name):
     value, mix = OTHER_VALUES[name]
     changed = fitted_with(name, mix | {name: value})
     assert fingerprint(changed) != fingerprint(fitted_with(name, mix))
+
+
+LIGHTGBMS_VALUES = {
+    "learning_rate": 0.1,
+    "num_leaves": 31,
+    "min_child_samples": 20,
+    "reg_lambda": 0.0,
+    "subsample": 1.0,
+    "colsample_bytree": 1.0,
+    "colsample_bynode": 1.0,
+}
+
+
+def test_beside_an_integer_n_estimators_auto_is_lightgbms_value():
+    model = fitted(**dict.fromkeys(LIGHTGBMS_VALUES, "auto"))
+    assert model.chosen_params_ == {"n_estimators": 3} | LIGHTGBMS_VALUES
+    assert fingerprint(model) == fingerprint(fitted(**LIGHTGBMS_VALUES))
+
+
+@pytest.mark.parametrize("name", LIGHTGBMS_VALUES)
+def test_a_given_value_wins_in_a_search(name):
+    given = {"learning_rate": 0.9, "num_leaves": 3, name: OTHER_VALUES[name][0]}
+    model = fitted(n_estimators="auto", early_stopping_rounds=1, validation_fraction=0.3, **given)
+    assert model.chosen_params_.items() >= given.items()
 
 
 @pytest.mark.parametrize(

@@ -21,16 +21,19 @@ from tests.cases import (
 )
 from tests.support import (
     MIN_GPU_WALKS,
+    PLAIN_VALUES,
     emulated,
     paths_taken,
     recorded_limb_counts,
+    split_statistics_of,
     trees_of,
     tuned,
 )
 
 # Single seeds bring what is rare: the coverage tests below say what would be lacking.
-SEEDS = (*range(80), 300, 391, 1573)
-CHECKED_SEEDS = (*range(100, 124), 148, 166, 191, 193, 233, 300, 391, 408, 1746)
+SEEDS = (*range(80), 300, 391, 562, 858, 1182, 1573)
+CHECKED_SEEDS = (*range(100, 124), 148, 166, 191, 193, 233, 300, 391, 408)
+CHECKED_SEEDS += (562, 1043, 1182, 1746)
 
 
 @pytest.mark.parametrize("seed", SEEDS)
@@ -73,7 +76,8 @@ def choices_of(case):
     changed = {
         name
         for name, value in case.params.items()
-        if isinstance(value, np.ndarray) or value != getattr(type(model), name)
+        if isinstance(value, np.ndarray)
+        or value not in (getattr(type(model), name), PLAIN_VALUES.get(name, "auto"))
     }
     choices = changed | case.row_info.keys() | ({"eval_set"} if case.evaluates else set())
     choices |= {f"objective {name_of(model.objective)}"}
@@ -113,6 +117,54 @@ def test_the_random_cases_take_every_parameter_objective_and_metric(seeds):
         if lacking & choices_of(case) and len(trees_of(case.fit("cpu"))[-1]) > 3:
             lacking -= choices_of(case)
     assert not lacking
+
+
+def encodings_in(case):
+    """What the model does with categories, and what the statistics that it splits on are beside."""
+    if "categorical_features" not in case.params:
+        return set()
+    model = case.fit("cpu")
+    kinds, split = model.categorical_encodings_, split_statistics_of(model)
+    combined = {column for own in kinds if isinstance(own, tuple) for column in own}
+    found = {"dropped" for own, kind in kinds.items() if kind == "none" and own not in combined}
+    found |= {
+        f"{model.categorical_encoding}: {kinds[own[0]] if len(own) == 1 else 'combination'}"
+        for own in split
+    }
+    beside = {case.loss, model.grow_policy, model.boosting_type, *choices_of(case)}
+    beside |= {"weights"} if case.weights is not None else set()
+    return found | (beside if split else set())
+
+
+ENCODINGS = {
+    *("dropped", "auto: ordered", "auto: both", "auto: combination"),
+    *("ordered: ordered", "ordered: combination"),
+    *(*LOSSES, "lambdarank", "symmetric", "ordered", "weights", "eval_set", "validation_fraction"),
+}
+
+
+@pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])
+def test_the_random_cases_have_statistics_combinations_and_dropped_columns(seeds):
+    # What a search's trees split on would depend on the values that 'auto' stands for.
+    cases = [own for own in map(random_case, seeds) if own.params["n_estimators"] != "auto"]
+    assert not ENCODINGS.difference(*map(encodings_in, cases))
+
+
+SEARCHES = {"grow_policy symmetric", "boosting_type ordered", "categorical_encoding ordered"}
+
+
+def searches_in(case):
+    if case.params["n_estimators"] != "auto":
+        return set()
+    names = "grow_policy", "boosting_type", "categorical_encoding"
+    return {f"{name} {case.params.get(name)}" for name in names}
+
+
+def test_a_few_random_cases_search_for_their_rounds():
+    found = [own for own in map(searches_in, map(random_case, SEEDS)) if own]
+    assert len(found) < 10
+    assert set().union(*found) >= SEARCHES
+    assert any(map(searches_in, map(random_case, CHECKED_SEEDS)))
 
 
 @pytest.mark.parametrize("seeds", [SEEDS, CHECKED_SEEDS], ids=["plain", "checked"])

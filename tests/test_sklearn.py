@@ -17,6 +17,7 @@ from sklearn.model_selection import (
 )
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from sklearn.utils import estimator_checks
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRegressor
@@ -49,6 +50,26 @@ def expected_failures(model):
 )
 def test_check_estimator(estimator, check):
     check(estimator)
+
+
+# With a search in each of their fits, all the checks would take minutes.
+CHECKS_OF_THE_DEFAULTS = (
+    "check_parameters_default_constructible",
+    "check_estimators_overwrite_params",
+    "check_fit_idempotent",
+    "check_estimators_pickle",
+    "check_estimator_sparse_tag",
+    "check_sample_weights_list",
+    "check_all_zero_sample_weights_error",
+    "check_fit2d_1sample",
+    "check_fit2d_1feature",
+)
+
+
+@pytest.mark.parametrize("name", CHECKS_OF_THE_DEFAULTS)
+@pytest.mark.parametrize("kind", [GPUBoostRegressor, GPUBoostClassifier])
+def test_check_estimator_without_parameters(kind, name):
+    getattr(estimator_checks, name)(kind.__name__, kind())
 
 
 @pytest.mark.parametrize(

@@ -25,6 +25,7 @@ from tests.support import (
     has_leaf_tables,
     is_leaf,
     predicting_by,
+    split_statistics_of,
     subsets_of,
     trees_of,
     tuned,
@@ -308,7 +309,8 @@ def mixed_table():
 
 
 def mixed_model(**params):
-    return symmetric("softmax", categorical_features=[1], **params).fit(*mixed_table())
+    params = {"categorical_features": [1], "categorical_encoding": "subset"} | params
+    return symmetric("softmax", **params).fit(*mixed_table())
 
 
 def awkward_rows(model):
@@ -352,10 +354,17 @@ def test_tables_answer_as_the_walk(gpu, forest):
     assert_tables_answer_as_the_walk(model.booster_, awkward_rows(model)[:1])
 
 
+def test_tables_answer_as_the_walk_on_statistics(gpu):
+    model = mixed_model(categorical_encoding="ordered")
+    assert has_leaf_tables(model) and split_statistics_of(model)
+    for xp in (np, gpu):
+        assert_tables_answer_as_the_walk(model.booster_, awkward_rows(mixed_model()), xp)
+
+
 def test_subsets_of_one_feature_are_different_questions(gpu):
     rng = np.random.default_rng(0)
     X = rng.integers(60, size=(3000, 1))
-    params = {"categorical_features": [0], "num_leaves": 6}
+    params = {"categorical_features": [0], "categorical_encoding": "subset", "num_leaves": 6}
     model = estimator(**params).fit(X, rng.normal(size=60)[X[:, 0]])
     assert has_leaf_tables(model)
     assert sum(len(question[-1]) > 2 for question in questions_of(model)[0]) > 2

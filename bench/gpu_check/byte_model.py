@@ -17,7 +17,7 @@ _ROWS_FOR_COUNTING_BINS = 50_000
 
 WITHOUT_MODEL = {
     # No timed table has categories or entries.
-    *("add_entries", "find_subsets"),
+    *("add_entries", "find_subsets", "read_means", "add_block"),
     # No timed fit has the options that launch these.
     *("limit_features", "gather_columns", "row_losses", "sum_pairs", "balance_queries"),
     *("find_group_exponents", "sum_groups"),

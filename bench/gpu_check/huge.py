@@ -24,6 +24,7 @@ _PARAMETERS: dict[str, Any] = {
     "n_estimators": 2,
     "num_leaves": 6,
     "min_child_samples": 2,
+    "categorical_encoding": "subset",  # which trains on the table as it was stored
     "enable_bundle": False,  # which would store nothing for the columns of zeros
 }
 

@@ -135,6 +135,8 @@ def _with_options(mix: Mix) -> Mix:
     offsets = not classes and random.random() < 0.3
     if random.random() < 0.25:
         options.setdefault("boosting_type", "ordered")
+    if mix.levels:
+        options["categorical_encoding"] = ("auto", "subset", "ordered")[random.integers(3)]
     return replace(mix, parameters=mix.parameters | options, offsets=offsets)
 
 

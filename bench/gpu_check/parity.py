@@ -18,12 +18,21 @@ from gpuboost import GPUBoostClassifier
 
 _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 _SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.4, "validation_fraction": 0.2}
+_SUBSETS = {"categorical_encoding": "subset"}
+_SEARCH = {
+    "n_estimators": "auto",
+    "learning_rate": 0.8,
+    "num_leaves": 4,
+    "early_stopping_rounds": 1,
+}
 _TEN_LEVELS = {"grow_policy": "symmetric", "num_leaves": 1024}
 # Large enough that uploads take several chunks, and that blocks flush their tables many times.
 _LARGE = [
     Mix(Shape(3_000_000, 28, 2), {"n_estimators": 3, "num_leaves": 255}, missing_share=0.02),
     Mix(Shape(500_000, 70, 0), {"n_estimators": 3, "num_leaves": 63} | GOSS, weight_spread=6.0),
-    Mix(Shape(500_000, 3, 0), _FEW_TREES, levels=(3, 20_000), rare_values=True),
+    Mix(Shape(500_000, 3, 0), _FEW_TREES | _SUBSETS, levels=(3, 20_000), rare_values=True),
+    Mix(Shape(500_000, 3, 3), _FEW_TREES | _SAMPLED, levels=(12, 300, 20_000), weight_spread=0.5),
+    Mix(Shape(20_000, 3, 2), _SEARCH, levels=(300,)),
     Mix(Shape(500_000, 12, 0), _FEW_TREES, one_hot=100, rare_values=True, sparse_format="csr"),
     Mix(Shape(300_000, 40, 0), _FEW_TREES | _SAMPLED | {"objective": "huber"}, weight_spread=0.5),
     Mix(Shape(100_000, 8, 0), _FEW_TREES | _SAMPLED | {"objective": "lambdarank"}),

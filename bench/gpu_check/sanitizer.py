@@ -25,6 +25,7 @@ _TOOLS = {
 # Small, since racecheck is some hundred times slower than a plain run.
 _TREES = {"n_estimators": 2, "num_leaves": 6, "min_child_samples": 5}
 _SYMMETRIC = {"grow_policy": "symmetric", "num_leaves": 8}
+_SUBSETS = {"categorical_encoding": "subset"}
 _LIMITS = {
     "colsample_bytree": 0.3,
     "colsample_bynode": 0.5,
@@ -35,13 +36,14 @@ _MIXES = [
     Mix(Shape(2500, 5, 2), _TREES | GOSS, missing_share=0.1),
     Mix(Shape(300, 33, 0), _TREES, weight_spread=6.0),
     Mix(Shape(300, 3, 3), _TREES),
-    Mix(Shape(1200, 1, 0), _TREES, levels=(3, 40, 300), missing_share=0.05),
+    Mix(Shape(1200, 1, 0), _TREES | _SUBSETS, levels=(3, 40, 300), missing_share=0.05),
     Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
     Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber", "validation_fraction": 0.3}),
     Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7}),
     Mix(Shape(500, 3, 3), _TREES | GOSS | {"boosting_type": "ordered"}),
     Mix(Shape(300, 40, 3), _TREES | _LIMITS | _SYMMETRIC, missing_share=0.1),
-    Mix(Shape(1200, 1, 0), _TREES | _SYMMETRIC, levels=(3, 40, 300), missing_share=0.05),
+    Mix(Shape(1200, 1, 0), _TREES | _SYMMETRIC | _SUBSETS, levels=(3, 40, 300), missing_share=0.05),
+    Mix(Shape(300, 1, 3), _TREES | {"categorical_encoding": "ordered"}, levels=(3, 40)),
 ]
 _BIN_SAMPLE_ROWS = 2000  # a table of more rows is searched for rare values
 
