@@ -1,12 +1,12 @@
-"""Trains on the handwritten digits that scikit-learn ships, and scores held-out rows."""
+"""Trains on the breast cancer table that scikit-learn ships, and scores held-out rows."""
 
-from sklearn.datasets import load_digits
+from sklearn.datasets import load_breast_cancer
 from sklearn.metrics import log_loss
 from sklearn.model_selection import train_test_split
 
 from gpuboost import GPUBoostClassifier
 
-X, y = load_digits(return_X_y=True)
+X, y = load_breast_cancer(return_X_y=True)
 X_train, X_test, y_train, y_test = train_test_split(X, y, random_state=0)
 
 model = GPUBoostClassifier().fit(X_train, y_train)

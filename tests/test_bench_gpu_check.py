@@ -181,7 +181,7 @@ def test_a_real_runs_mixes_reach_subsets_bundles_and_rare_values():
     assert rare_forms == {None, "csr"}
 
     reached = set()
-    for mix in (mix for mix in small if 600 < mix.shape.rows < 6000):
+    for mix in (mix for mix in small if 600 < mix.shape.rows < 12_000):
         table, weights = mix.build()
         dataset = Dataset(table.X, table.y, weights, device="cpu", **data_params(mix))
         encoding = mix.parameters.get("categorical_encoding", "auto")

@@ -136,7 +136,7 @@ def _with_options(mix: Mix) -> Mix:
     if random.random() < 0.25:
         options.setdefault("boosting_type", "ordered")
     if mix.levels:
-        options["categorical_encoding"] = ("auto", "subset", "ordered")[random.integers(3)]
+        options["categorical_encoding"] = ("subset", "ordered", "subset", "auto")[mix.seed % 4]
     return replace(mix, parameters=mix.parameters | options, offsets=offsets)
 
 
