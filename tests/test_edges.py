@@ -155,6 +155,7 @@ def test_the_order_of_the_rows_changes_no_edge_and_no_level(device, form):
     X[::3, 1] *= -1  # which makes some -0.0
     y = X[:, 0] + X[:, 1] + X[:, 2] % 2
     model = estimator(device=device, categorical_features=[2], max_bin=31, min_child_samples=2)
+    model.set_params(categorical_encoding="subset")  # ordered statistics go by a row's position
     orders = np.arange(2000), np.argsort(y), np.argsort(-X[:, 1])
     assert len({fingerprint(model.fit(FORMS[form](X[rows]), y[rows])) for rows in orders}) == 1
 
