@@ -111,7 +111,8 @@ class Checkpoint(Callback):
         state._require_one_model()  # now, and not after a whole period
 
     def after_round(self, state: TrainingState) -> None:
-        if state.round % self.period == 0:
+        # A search's models lack some rows, so no fit could be finished from them.
+        if state.round % self.period == 0 and not state.searching:
             state.booster().save(self.path)
 
     def after_training(self, state: TrainingState) -> None:

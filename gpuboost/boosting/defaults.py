@@ -11,6 +11,7 @@ from gpuboost.params import PLAIN_DEFAULTS, Params, finds_rounds
 _Params = TypeVar("_Params", bound=Params)
 _PLAIN_ROUNDS = 100
 _SYMMETRIC_LEAVES = 64
+_NEGLIGIBLE_LOG_LOSS = 0.25  # of all the rows together
 _FEW_LEAVES = 8
 _LEAST_COLUMNS = 3
 _WIDE_COLUMNS = 1_000  # such tables are mostly sparse, and few nodes can share a question
@@ -99,17 +100,21 @@ def _trees(params: Params, size: _Size, column_count: int) -> Sequence[tuple[str
 
 def shown(params: Params, added_rounds: int) -> dict[str, Any]:
     """The values that a model records, in built-in types."""
-    rounds = added_rounds if params.n_estimators == "auto" else int(params.n_estimators)
+    # Early stopping may choose a round of the model that training continued.
+    rounds = max(added_rounds, 0) if params.n_estimators == "auto" else int(params.n_estimators)
     values = {name: type(own)(getattr(params, name)) for name, own in PLAIN_DEFAULTS.items()}
     return {"n_estimators": rounds, **values}
 
 
-def stopping_early(params: _Params) -> _Params:
+def stopping_early(params: _Params, row_count: int) -> _Params:
     """For a run that is to find its own end. Both limits are distances: rounds times the rate."""
     rate = float(params.learning_rate)
     patience = params.early_stopping_rounds or math.ceil(min(max(3 / rate, 10), 1000))
     most = math.ceil(min(max(120 / rate, 500), 20_000))
-    return with_values(params, n_estimators=most, early_stopping_rounds=patience)
+    # Where the classes are separable, the loss would creep towards 0 for ever.
+    creeps = params.takes_labels and params.eval_metric is None
+    tol = params.tol or creeps * _NEGLIGIBLE_LOG_LOSS / row_count
+    return with_values(params, n_estimators=most, early_stopping_rounds=patience, tol=tol)
 
 
 def search_folds(row_count: int) -> tuple[int, float]:

@@ -74,7 +74,7 @@ def _cross_validate(
     with reported("boosting", backend, params):
         chosen = best_candidate(params, encoded)
         ensembles = ensembles_of(chosen, encoded)
-        limits = stopping_early(chosen) if finds_rounds(params) else chosen
+        limits = stopping_early(chosen, len(kept)) if finds_rounds(params) else chosen
         boosters = run_rounds(limits, ensembles, listeners).boosters
     best = boosters[0].round_count
 

@@ -64,6 +64,12 @@ def subsets_suffice(schema: Schema) -> bool:
     return 0 < combination_count <= _FEW_COMBINATIONS and not many_levelled(schema)
 
 
+def keeps_all_subsets(schema: Schema) -> bool:
+    """Whether 'auto' has nothing to test, so that no row need leave the device."""
+    levels = sorted(len(own) for own in schema.levels.values())
+    return levels[-1] <= FEW_LEVELS and math.prod(levels[-3:]) <= _FEW_COMBINATIONS
+
+
 def choose_encodings(
     sample: Sample, *, subsets_allowed: bool, may_combine: Callable[[Columns], bool]
 ) -> Choice:

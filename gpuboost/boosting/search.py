@@ -45,9 +45,7 @@ def fit_with_search(
         params, found = _race([*map(hastened, rivals)] if hurries else rivals, folds, listeners)
         if found.is_final:
             return found.boosters[0]
-        # The best round may be one of a continued model's, and those all stay.
-        rounds = max(found.boosters[0].chosen_params["n_estimators"], 0)
-        params = with_values(params, n_estimators=rounds)
+        params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
             params = unhurried(params, 1 - folds[0].train.bins.row_count / train.bins.row_count)
         if given.validation_fraction is not None:
@@ -111,7 +109,8 @@ def _run(
     searching: bool = False,
 ) -> Outcome:
     ensembles = ensembles_of(params, folds)
-    return run_rounds(stopping_early(params), ensembles, listeners, searching=searching)
+    limits = stopping_early(params, folds[0].train.bins.row_count)
+    return run_rounds(limits, ensembles, listeners, searching=searching)
 
 
 def _ends_with_other_rows(validation: Mapping[str, Examples], train: Examples) -> bool:

@@ -1,6 +1,7 @@
 """A whole model as bytes and as a file. docs/model-file.md describes the format."""
 
 import io
+import math
 import os
 import re
 from collections.abc import Collection, Mapping
@@ -122,8 +123,8 @@ def read_model(file: BinaryIO) -> SavedModel:
 
 def _checked_choices(chosen: dict[str, Any]) -> dict[str, Any]:
     for name, value in chosen.items():
-        kinds = (str,) if isinstance(PLAIN_DEFAULTS.get(name), str) else (int, float)
-        holds = (name == "n_estimators" or name in PLAIN_DEFAULTS) and type(value) in kinds
+        holds = type(value) is type((PLAIN_DEFAULTS | {"n_estimators": 0}).get(name, ...))
+        holds = holds and (isinstance(value, str) or 0 <= value < math.inf)
         require(holds, f"it chose {brief(value)} for {brief(name)}")
     return chosen
 
