@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+import numpy as np
+
+from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.encoding import encode
@@ -12,7 +15,7 @@ from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, required_hold_out
 from gpuboost.boosting.loop import run_rounds
 from gpuboost.boosting.preparation import prepare, reported
-from gpuboost.boosting.search import fit_with_search
+from gpuboost.boosting.search import fit_until_stopped, fit_with_search
 from gpuboost.callbacks import as_callbacks
 from gpuboost.dataset import Dataset, Source, Unbinned
 from gpuboost.errors import prefixed_errors
@@ -119,9 +122,19 @@ def _fit(
     seed = seed_from(params.random_state)
     setup, train, validation = prepare(backend, params, source, eval_sets, seed, start)
     with reported("boosting", backend, params):
+        if searches and fraction is None and _ends_with_other_rows(eval_sets, source):
+            return fit_until_stopped(params, encode(setup, train, validation), listeners)
         if searches:
             return fit_with_search(params, setup, train, validation, listeners)
         if fraction is not None:
             train, validation[HELD_OUT] = required_hold_out(backend, train, float(fraction), seed)
         ensemble = Ensemble(*encode(setup, train, validation))
         return run_rounds(setup.params, [ensemble], listeners).boosters[0]
+
+
+def _ends_with_other_rows(eval_sets: Sequence[Source], source: Source) -> bool:
+    """Users also pass the training rows as a set, to watch them. Those never say when to stop."""
+    if not eval_sets:
+        return False
+    last, training = eval_sets[-1].info.y, source.info.y
+    return len(last) != len(training) or not np.array_equal(to_host(last), to_host(training))

@@ -25,6 +25,11 @@ from gpuboost.params import Params
 _UNSEARCHED_ROUNDS = 50
 
 
+def fit_until_stopped(given: Params, encoded: Encoded, listeners: Sequence[Callback]) -> Booster:
+    """The user's last set says when to stop, so every training row counts in a single fit."""
+    return _run(best_candidate(given, [encoded]), [encoded], listeners).boosters[0]
+
+
 def fit_with_search(
     given: Params,
     setup: Setup,
@@ -32,11 +37,6 @@ def fit_with_search(
     validation: Mapping[str, Examples],
     listeners: Sequence[Callback],
 ) -> Booster:
-    if given.validation_fraction is None and _ends_with_other_rows(validation, train):
-        encoded = encode(setup, train, validation)
-        params = best_candidate(given, [encoded])
-        return _run(params, [encoded], listeners).boosters[0]
-
     params, curves = with_values(setup.params, n_estimators=_UNSEARCHED_ROUNDS), Curves()
     if folds := _folds(setup, train):
         # The curve of rows that the user chose to hold out must be of the model's own rounds.
@@ -111,12 +111,3 @@ def _run(
     ensembles = ensembles_of(params, folds)
     limits = stopping_early(params, folds[0].train.bins.row_count)
     return run_rounds(limits, ensembles, listeners, searching=searching)
-
-
-def _ends_with_other_rows(validation: Mapping[str, Examples], train: Examples) -> bool:
-    """Users also pass the training rows as a set, to watch them. Those never say when to stop."""
-    if not validation:
-        return False
-    last = list(validation.values())[-1]
-    pairs = (last.targets.values, train.targets.values), (last.bins.columns, train.bins.columns)
-    return not all(own.shape == other.shape and (own == other).all() for own, other in pairs)
