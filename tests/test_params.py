@@ -120,6 +120,7 @@ def test_each_parameter_changes_the_model(name):
 
 
 LIGHTGBMS_VALUES = {
+    "grow_policy": "leafwise",
     "learning_rate": 0.1,
     "num_leaves": 31,
     "min_child_samples": 20,

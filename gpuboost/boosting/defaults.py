@@ -13,7 +13,6 @@ _PLAIN_ROUNDS = 100
 _SYMMETRIC_LEAVES = 64
 _NEGLIGIBLE_LOG_LOSS = 0.25  # of all the rows together
 _FEW_LEAVES = 8
-_LEAST_COLUMNS = 3
 _WIDE_COLUMNS = 1_000  # such tables are mostly sparse, and few nodes can share a question
 
 
@@ -25,16 +24,17 @@ class _Size(NamedTuple):
     learning_rate: float
     subsample: float
     column_share: float
+    least_columns: int
 
 
 # Symmetric trees overfit least. Leaf-wise ones find more, given the rows.
 _SIZES = (
-    _Size(2_000, (("symmetric", 16), ("symmetric", 64)), 3, 0.06, 0.7, 0.4),
-    _Size(5_000, (("symmetric", 64), ("leafwise", 15)), 2, 0.06, 0.8, 0.4),
-    _Size(20_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.8, 0.5),
-    _Size(100_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.9, 0.5),
-    _Size(1_000_000, (("symmetric", 64), ("leafwise", 127)), 1, 0.08, 1.0, 0.5),
-    _Size(math.inf, (("leafwise", 255),), 1, 0.1, 1.0, 0.7),
+    _Size(2_000, (("symmetric", 16), ("symmetric", 64)), 3, 0.06, 0.7, 0.4, 3),
+    _Size(5_000, (("symmetric", 64), ("leafwise", 15)), 2, 0.06, 0.8, 0.4, 3),
+    _Size(20_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.8, 0.5, 5),
+    _Size(100_000, (("symmetric", 64), ("leafwise", 31)), 1, 0.06, 0.9, 0.5, 7),
+    _Size(1_000_000, (("symmetric", 64), ("leafwise", 127)), 1, 0.08, 1.0, 0.5, 7),
+    _Size(math.inf, (("leafwise", 255),), 1, 0.1, 1.0, 0.7, 7),
 )
 
 
@@ -57,6 +57,7 @@ def candidates(params: _Params, row_count: int, column_count: int) -> list[_Para
             values["num_leaves"] = _symmetric_leaves(params)
         return [_filled(params, values)]
     size, found = _size_of(row_count), []
+    column_share = max(size.column_share, round(min(size.least_columns / column_count, 1.0), 2))
     for policy, leaves in _trees(params, size, column_count):
         is_symmetric = policy == "symmetric"
         values = {
@@ -67,7 +68,7 @@ def candidates(params: _Params, row_count: int, column_count: int) -> list[_Para
             "reg_lambda": 3.0 if is_symmetric else 1.0,
             "subsample": 1.0 if params.data_sample_strategy == "goss" else size.subsample,
             "colsample_bytree": 1.0,
-            "colsample_bynode": max(size.column_share, min(_LEAST_COLUMNS / column_count, 1.0)),
+            "colsample_bynode": column_share,
         }
         found.append(_filled(params, values))
     return found
@@ -127,10 +128,11 @@ def hastened(params: _Params) -> _Params:
     return with_values(params, learning_rate=2 * float(params.learning_rate))
 
 
-def unhurried(params: _Params, held_share: float) -> _Params:
+def unhurried(params: _Params, output_count: int, held_share: float) -> _Params:
     """The same distance in finer steps, the more so the cheaper. More rows can go a bit further."""
     rounds = int(params.n_estimators)
-    pace = min(max(600 / max(rounds, 1), 1.5), 3.0)
+    trees = max(rounds, 1) * output_count
+    pace = 3.0 if trees <= 200 else 2.0 if trees <= 400 else 1.5 if trees <= 2_000 else 1.0
     rate = float(f"{float(params.learning_rate) / pace:.2g}")
     distance = rounds * float(params.learning_rate) * (1 + held_share)
     return with_values(params, learning_rate=rate, n_estimators=round(distance / rate))

@@ -73,7 +73,7 @@ def _cross_validate(
             encoded.append(encode(setup, train, {HELD_OUT: test}))
     with reported("boosting", backend, params):
         chosen = best_candidate(params, encoded)
-        ensembles = ensembles_of(chosen, encoded)
+        ensembles = ensembles_of(chosen, encoded, numbered=True)
         limits = stopping_early(chosen, len(kept)) if finds_rounds(params) else chosen
         boosters = run_rounds(limits, ensembles, listeners).boosters
     best = boosters[0].round_count

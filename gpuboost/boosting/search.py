@@ -47,7 +47,8 @@ def fit_with_search(
             return found.boosters[0]
         params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
-            params = unhurried(params, 1 - folds[0].train.bins.row_count / train.bins.row_count)
+            held_share = 1 - folds[0].train.bins.row_count / train.bins.row_count
+            params = unhurried(params, setup.objective.output_count, held_share)
         if given.validation_fraction is not None:
             curves[HELD_OUT] = mean_curves(found.boosters, HELD_OUT)
         del folds  # before the last model takes its memory
@@ -66,10 +67,12 @@ def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
     return rivals[quick.index(_race(quick, last_only, [])[0])]
 
 
-def ensembles_of(params: Params, folds: Sequence[Encoded]) -> list[Ensemble]:
+def ensembles_of(
+    params: Params, folds: Sequence[Encoded], *, numbered: bool = False
+) -> list[Ensemble]:
     ensembles = []
     for number, (setup, train, validation) in enumerate(folds):
-        with prefixed_errors(f"Fold {number}") if len(folds) > 1 else nullcontext():
+        with prefixed_errors(f"Fold {number}") if numbered else nullcontext():
             ensembles.append(Ensemble(replace(setup, params=params), train, validation))
     return ensembles
 
