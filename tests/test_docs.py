@@ -10,15 +10,19 @@ from gpuboost import GPUBoostClassifier, GPUBoostRegressor, limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+_WITH_FRAGMENTS = ("emulator", "model-file")
+_WITH_EXAMPLES = [
+    page.stem
+    for page in PAGES[1:]
+    if "```python" in page.read_text("utf-8") and page.stem not in _WITH_FRAGMENTS
+]
 
 
 def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    "page", ["README.md", *map("docs/{}.md".format, ["training", "data", "losses", "evaluation"])]
-)
+@pytest.mark.parametrize("page", ["README.md", *map("docs/{}.md".format, _WITH_EXAMPLES)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
