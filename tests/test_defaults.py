@@ -113,6 +113,29 @@ def test_signal_gets_more_rounds_than_noise():
     assert model.fit(X, y).best_iteration_ > 3 * model.fit(X, noise).best_iteration_
 
 
+def test_a_tiny_rate_does_not_slow_the_search():
+    X, y = table(rows=100)
+    model = automatic(learning_rate=1e-4, tol=0)
+    states = []
+
+    def stop_after_the_search(state):
+        states.append((state.searching, state.learning_rate, state.last_round))
+        if not state.searching or len(states) == 3000:
+            state.stop()
+
+    model.fit(X, y, callbacks=stop_after_the_search)
+    searching, rate, last_round = states[-1]
+    assert (searching, rate) == (False, 1e-4)
+    assert 3000 < last_round <= 20_000
+
+
+def test_a_schedule_leaves_a_tiny_rate_on_record():
+    model = automatic(learning_rate=1e-4)
+    model.fit(*table(rows=100), callbacks=LearningRate(lambda _: 0.5))
+    assert model.chosen_params_["learning_rate"] == 1e-4
+    assert model.best_iteration_ < 100
+
+
 # Awkward tables
 
 
@@ -153,6 +176,25 @@ def test_counts_that_are_mostly_zero(objective, events):
     assert 0.1 * y.mean() < found.mean() < 3 * y.mean()
 
 
+@pytest.mark.parametrize("objective", ["poisson", "tweedie"])
+def test_tiny_rates(objective):
+    X = np.random.default_rng(0).normal(size=(200, 2))
+    y = 1e-12 * np.exp(X[:, 0])
+    model = automatic(objective=objective, tol=1.0).fit(X, y)
+    assert np.std(np.log(model.predict(X))) > 0.1
+
+
+@pytest.mark.parametrize(
+    ("objective", "outliers"), [("absolute_error", 30), ("huber", 30), ("quantile", 4)]
+)
+def test_robust_losses_ignore_outliers(objective, outliers):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 3))
+    y = np.where(np.arange(400) < outliers, 1e9, 2 * X[:, 0] + rng.normal(size=400) / 2)
+    model = untouched(objective=objective, learning_rate=0.3, early_stopping_rounds=5).fit(X, y)
+    assert np.std(model.predict(X) - 2 * X[:, 0]) < 1
+
+
 @pytest.mark.parametrize("value", [0.0, 0.1])
 def test_a_constant_target(value):
     X, _ = coded_table(rows=100)
@@ -165,6 +207,13 @@ def test_rankings(queries):
     X, y = table("softmax", 300)
     qid = np.arange(300) % queries
     assert automatic("lambdarank").fit(X, y, qid=qid).score(X, y, qid=qid) > 0.8
+
+
+def test_ordered_boosting_keeps_two_queries_to_train_on():
+    X, y = table("softmax", 60)
+    qid = np.arange(60) % 2
+    model = automatic("lambdarank", boosting_type="ordered").fit(X, y, qid=qid)
+    assert model.score(X, y, qid=qid) > 0.8
 
 
 @pytest.mark.parametrize(

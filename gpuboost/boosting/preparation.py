@@ -80,7 +80,7 @@ def prepare(
             targets = _weigh_classes(backend, targets, params.class_weight)
 
     column_count = (source if isinstance(source, Dataset) else source.data).shape[1]
-    params = candidates(params, len(targets.values), column_count)[0]
+    params = candidates(params, len(targets.values), column_count, objective.hessian_scale)[0]
     symmetric_depth(params)  # to refuse too many levels now
     with reported("binning", backend, params):
         binned = _bin(backend, params, objective, source, targets, start)

@@ -8,6 +8,7 @@ from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.defaults import (
     candidates,
     hastened,
+    may_hurry,
     search_folds,
     stopping_early,
     unhurried,
@@ -40,7 +41,7 @@ def fit_with_search(
     params, curves = with_values(setup.params, n_estimators=_UNSEARCHED_ROUNDS), Curves()
     if folds := _folds(setup, train):
         # The curve of rows that the user chose to hold out must be of the model's own rounds.
-        hurries = given.learning_rate == "auto" and given.validation_fraction is None
+        hurries = may_hurry(given) and given.validation_fraction is None
         rivals = _candidates(given, setup, train)
         params, found = _race([*map(hastened, rivals)] if hurries else rivals, folds, listeners)
         if found.is_final:
@@ -48,7 +49,9 @@ def fit_with_search(
         params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
             held_share = 1 - folds[0].train.bins.row_count / train.bins.row_count
-            params = unhurried(params, setup.objective.output_count, held_share)
+            params = unhurried(params, given, setup.objective.output_count, held_share)
+        elif given.learning_rate != "auto":
+            params = with_values(params, learning_rate=given.learning_rate)
         if given.validation_fraction is not None:
             curves[HELD_OUT] = mean_curves(found.boosters, HELD_OUT)
         del folds  # before the last model takes its memory
@@ -62,7 +65,7 @@ def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
     rivals = _candidates(given, folds[0].setup, folds[0].train)
     if len(rivals) == 1:
         return rivals[0]
-    quick = [*map(hastened, rivals)] if given.learning_rate == "auto" else rivals
+    quick = [*map(hastened, rivals)] if may_hurry(given) else rivals
     last_only = [own._replace(validation=dict([*own.validation.items()][-1:])) for own in folds]
     return rivals[quick.index(_race(quick, last_only, [])[0])]
 
@@ -78,13 +81,18 @@ def ensembles_of(
 
 
 def _candidates(given: Params, setup: Setup, train: Examples) -> list[Params]:
-    return candidates(given, train.bins.row_count, setup.binning.schema.feature_count)
+    shape = train.bins.row_count, setup.binning.schema.feature_count
+    return candidates(given, *shape, setup.objective.hessian_scale)
 
 
 def _folds(setup: Setup, train: Examples) -> list[Encoded]:
     """Empty if no row can be spared."""
     backend, seed, fraction = setup.backend, setup.seed, setup.params.validation_fraction
     if fraction is None:
+        queries = train.targets.queries
+        # Ordered boosting needs two queries to train on.
+        if setup.params.boosting_type == "ordered" and queries is not None and queries.max() < 2:
+            return []
         count, share = search_folds(train.bins.row_count)
         parts = [hold_out(backend, train, share, seed, turn) for turn in range(count)]
     else:
