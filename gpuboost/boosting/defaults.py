@@ -12,6 +12,7 @@ _Params = TypeVar("_Params", bound=Params)
 _PLAIN_ROUNDS = 100
 _SYMMETRIC_LEAVES = 64
 _NEGLIGIBLE_LOG_LOSS = 0.25  # of all the rows together
+_FULL_DEPTH = 7  # up to this, a max_depth gets all the leaves that it allows
 _FEW_LEAVES = 8
 _WIDE_COLUMNS = 1_000  # such tables are mostly sparse, and few nodes can share a question
 _MOST_ROUNDS = 20_000
@@ -104,19 +105,21 @@ def _symmetric_leaves(params: Params) -> int:
 
 
 def _trees(params: Params, size: _Size, column_count: int) -> Sequence[tuple[str, int]]:
-    is_sized = params.num_leaves != "auto" or int(params.max_depth or -1) > 0
     if params.grow_policy == "symmetric":
         return [("symmetric", _symmetric_leaves(params))]
-    # A level's one question would tighten these, and takes one level of a category.
-    is_limited = (
-        params.interaction_constraints is not None or params.categorical_encoding == "subset"
+    depth = max(int(params.max_depth or 0), 0)
+    suits_symmetric = (
+        params.num_leaves == "auto"
+        and depth == 0
+        and column_count <= _WIDE_COLUMNS
+        # A level's one question would tighten the groups, and takes one level of a category.
+        and params.interaction_constraints is None
+        and params.categorical_encoding != "subset"
     )
-    if params.grow_policy == "auto" and not (
-        is_sized or is_limited or column_count > _WIDE_COLUMNS
-    ):
+    if params.grow_policy == "auto" and suits_symmetric:
         return size.trees
     leaves = next((leaves for policy, leaves in size.trees if policy == "leafwise"), _FEW_LEAVES)
-    return [("leafwise", leaves)]
+    return [("leafwise", max(leaves, 2 ** min(depth, _FULL_DEPTH)))]
 
 
 def shown(params: Params, added_rounds: int) -> dict[str, Any]:
