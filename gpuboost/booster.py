@@ -17,6 +17,8 @@ from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import bounded_numbers
 from gpuboost.errors import prefixed_errors
+from gpuboost.formats.lightgbm_inputs import own_inputs
+from gpuboost.formats.lightgbm_text import lightgbm_text
 from gpuboost.formats.model_file import FilePath, SavedModel, from_bytes, to_bytes, write_model
 from gpuboost.hints import Range, check_value
 from gpuboost.layout import LEAF, Link
@@ -141,6 +143,11 @@ class Booster:
         """Writes a file for `gpuboost.load`. If that fails, an existing file stays as it was."""
         with prefixed_errors("Cannot save the model"):
             write_model(SavedModel(**vars(self)), path)
+
+    def to_lightgbm(self) -> str:
+        """Text for `lightgbm.Booster(model_str=...)`, Treelite and others that read that format."""
+        inputs = own_inputs(self.forest, self.schema)
+        return lightgbm_text(self.forest, self.link, self.averaged, inputs)
 
     def __getstate__(self) -> tuple[bytes, np.ndarray | None]:
         """The model file's bytes, so that a pickle does not depend on this release's classes.

@@ -1,0 +1,91 @@
+"""How LightGBM can take the user's columns as they are, and when it cannot."""
+
+import re
+
+import numpy as np
+
+from gpuboost.data.columns import Kind
+from gpuboost.data.levels import Level, Levels
+from gpuboost.data.schema import Schema
+from gpuboost.formats.lightgbm_text import Inputs
+from gpuboost.layout import LEAF
+from gpuboost.tree import Forest
+
+ZERO_BAND = float(np.float32(1e-35))
+"""LightGBM reads a value of at most this size as 0."""
+
+_MAX_CODE = 2**17  # each split has a bit for every code up to its largest
+_INTERVAL = re.compile(r"[(\[][^,]*(\d|inf), [^,]*(\d|inf)[)\]]")
+
+
+class InexpressibleError(ValueError):
+    """The trees cannot be exported for the user's own columns."""
+
+    def __init__(self, reason: str) -> None:
+        super().__init__(reason)
+        self.reason = reason
+
+    def __str__(self) -> str:
+        return (
+            f"{self.reason} Export the trees for the numeric matrix that they take:\n"
+            "    text = booster.to_lightgbm(transformed=True)\n"
+            "    lightgbm.Booster(model_str=text).predict(booster.transform(X))"
+        )
+
+
+def own_inputs(forest: Forest, schema: Schema) -> Inputs:
+    splits = forest.nodes[forest.nodes["feature"] != LEAF]
+    used = set(splits["feature"].tolist())
+    if max(used, default=0) >= schema.feature_count:
+        raise InexpressibleError(
+            "The trees split on target statistics, which LightGBM's format cannot hold."
+        )
+    for feature, kind in schema.kinds.items():
+        if kind != Kind.CATEGORY:
+            raise InexpressibleError(
+                f"{schema.label(feature)} holds {kind.value}, which LightGBM does not read."
+            )
+    # A threshold of 0 is what any column gets whose values lie evenly around it.
+    for split in splits[is_in_zero_band(splits) & (splits["threshold"] != 0)][:1]:
+        raise InexpressibleError(
+            f"{schema.label(int(split['feature']))} is split at {split['threshold']:g}, but "
+            f"LightGBM reads every value within ±{ZERO_BAND:g} as 0."
+        )
+    codes, categories = {}, []
+    for feature, levels in sorted(schema.levels.items()):
+        if (fault := _fault_of(levels)) and feature in used:
+            raise InexpressibleError(f"{schema.label(feature)} has {fault}.")
+        by_code = list(levels.values) if fault else _by_code(levels)
+        code_of = {level: code for code, level in enumerate(by_code)}
+        codes[feature] = np.array([code_of[level] for level in levels.values], np.int64)
+        categories.append(by_code)
+    names = schema.names or [f"Column_{own}" for own in range(schema.feature_count)]
+    return Inputs(names, codes, categories)
+
+
+def is_in_zero_band(nodes: np.ndarray) -> np.ndarray:
+    """Whether each node parts values that LightGBM cannot tell apart."""
+    is_cut = (nodes["feature"] != LEAF) & ~nodes["has_subset"]
+    return is_cut & (nodes["threshold"] >= -ZERO_BAND) & (nodes["threshold"] < ZERO_BAND)
+
+
+def _fault_of(levels: Levels) -> str | None:
+    limit = max(_MAX_CODE, 2 * len(levels))
+    for level in levels.values:
+        if isinstance(level, str):
+            if _INTERVAL.fullmatch(level):
+                return f"intervals such as {level} as levels, which LightGBM's format cannot hold"
+        elif not (isinstance(level, int) and 0 <= level < limit):
+            return (
+                f"the level {level!r}, but numbered levels are exported as LightGBM's codes, "
+                f"which must be whole numbers from 0 to {limit - 1:,}"
+            )
+    if levels.has_times:
+        return "dates or durations as levels, which LightGBM's format cannot hold"
+    return None
+
+
+def _by_code(levels: Levels) -> list[Level]:
+    """A number is its own code, so that it means the same in an array and in a frame."""
+    largest = max((own for own in levels.values if isinstance(own, int)), default=-1)
+    return [*range(largest + 1), *(own for own in levels.values if isinstance(own, str))]
