@@ -20,6 +20,9 @@ from gpuboost.errors import prefixed_errors
 from gpuboost.formats.lightgbm_inputs import own_inputs
 from gpuboost.formats.lightgbm_text import lightgbm_text
 from gpuboost.formats.model_file import FilePath, SavedModel, from_bytes, to_bytes, write_model
+from gpuboost.formats.node_table import node_table
+from gpuboost.formats.questions import feature_names
+from gpuboost.formats.transformed import Transformed
 from gpuboost.hints import Range, check_value
 from gpuboost.layout import LEAF, Link
 from gpuboost.params import DeviceName, ImportanceType
@@ -144,10 +147,36 @@ class Booster:
         with prefixed_errors("Cannot save the model"):
             write_model(SavedModel(**vars(self)), path)
 
-    def to_lightgbm(self) -> str:
-        """Text for `lightgbm.Booster(model_str=...)`, Treelite and others that read that format."""
-        inputs = own_inputs(self.forest, self.schema)
-        return lightgbm_text(self.forest, self.link, self.averaged, inputs)
+    def to_lightgbm(self, *, transformed: bool = False) -> str:
+        """Text for `lightgbm.Booster(model_str=...)`, Treelite and others that read that format.
+
+        The exported trees take the columns of X, or if `transformed`, those of `transform(X)`.
+        Only the second can express every model.
+        """
+        check_value("transformed", transformed, bool)
+        if transformed:
+            own = Transformed(self.forest, self.schema)
+            forest, inputs = own.forest(), own.inputs(self.feature_names())
+        else:
+            forest, inputs = self.forest, own_inputs(self.forest, self.schema)
+        return lightgbm_text(forest, self.link, self.averaged, inputs)
+
+    def transform(self, X: Any) -> Array:
+        """The float64 matrix that the trees of `to_lightgbm(transformed=True)` take."""
+        data = open_data(X, min_rows=0, has_categories=bool(self.schema.kinds))
+        return Transformed(self.forest, self.schema).matrix(self.table_of(data, "the model"))
+
+    def transformed_names(self) -> list[str]:
+        """The names of the columns of `transform(X)`."""
+        return Transformed(self.forest, self.schema).names(self.feature_names())
+
+    def feature_names(self) -> list[str]:
+        """Of all that the trees could split on: the columns of X, and then the statistics."""
+        return feature_names(self.schema, self.encoding, self.classes)
+
+    def trees_to_table(self) -> dict[str, np.ndarray]:
+        """A row for each node, as columns that `pandas.DataFrame` or `pyarrow.table` takes."""
+        return node_table(self.forest, self.schema, self.feature_names())
 
     def __getstate__(self) -> tuple[bytes, np.ndarray | None]:
         """The model file's bytes, so that a pickle does not depend on this release's classes.

@@ -8,6 +8,7 @@ from gpuboost.data.columns import Kind
 from gpuboost.data.levels import Level, Levels
 from gpuboost.data.schema import Schema
 from gpuboost.formats.lightgbm_text import Inputs
+from gpuboost.formats.questions import column_names
 from gpuboost.layout import LEAF
 from gpuboost.tree import Forest
 
@@ -59,8 +60,7 @@ def own_inputs(forest: Forest, schema: Schema) -> Inputs:
         code_of = {level: code for code, level in enumerate(by_code)}
         codes[feature] = np.array([code_of[level] for level in levels.values], np.int64)
         categories.append(by_code)
-    names = schema.names or [f"Column_{own}" for own in range(schema.feature_count)]
-    return Inputs(names, codes, categories)
+    return Inputs(column_names(schema), codes, categories)
 
 
 def is_in_zero_band(nodes: np.ndarray) -> np.ndarray:
