@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
-from gpuboost.cli import predict as predict_command
-from gpuboost.cli import writing
+from gpuboost.cli import scoring, writing
 from gpuboost.cli.reading import delimited, parquet
 from tests.cli_support import (  # noqa: F401
     QUICK,
@@ -90,7 +89,7 @@ def test_a_model_from_csv_reads_parquet_with_types_or_with_text():
 @pytest.mark.parametrize("source", ["t.csv", "t.parquet"])
 @pytest.mark.parametrize("output", ["s.csv", "s.tsv", "s.csv.gz", "s.parquet"])
 def test_batches_keep_the_order_the_ids_and_every_bit(source, output, tiny_batches, monkeypatch):  # noqa: F811
-    monkeypatch.setattr(predict_command, "BATCH_SCORES", 9)
+    monkeypatch.setattr(scoring, "BATCH_CELLS", 9)
     simple_model()
     table = pd.DataFrame({"town": list("abcd") * 6, "x": [1, 2, 3] * 8})
     table["id"] = [f"00{row}" for row in range(22)] + [' "a",\tb\nc', "NA"]

@@ -62,6 +62,19 @@ def _build_parser() -> argparse.ArgumentParser:
     _add_predict_flags(
         command("predict", "Score each row of a table with a model.", "MODEL TABLE [flags]")
     )
+    _add_explain_flags(
+        command("explain", "Give each row of a table its SHAP values.", "MODEL TABLE [flags]")
+    )
+    _add_export_flags(
+        command("export", "Write a model's trees as LightGBM's text or a table.", "MODEL [flags]")
+    )
+    _add_row_flags(
+        command(
+            "transform",
+            "Turn a table into the matrix that the trees of export --transformed take.",
+            "MODEL TABLE [flags]",
+        )
+    )
     add_parameter_flags(
         command(
             "doctor", "Show versions, and check that the GPU gives the CPU's model.", "[flags]"
@@ -137,21 +150,51 @@ def _add_control_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_predict_flags(parser: argparse.ArgumentParser) -> None:
+    _add_row_flags(parser)
+    add_either = parser.add_mutually_exclusive_group().add_argument
+    add_either("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
+    add_either("--no-offset", action="store_true", help="Take 0 for the offset of training.")
+    add_parameter_flags(parser, only=["device", "n_jobs"])
+
+
+def _add_explain_flags(parser: argparse.ArgumentParser) -> None:
+    _add_row_flags(parser)
+    add_parameter_flags(parser, only=["device", "n_jobs"])
+
+
+def _add_export_flags(parser: argparse.ArgumentParser) -> None:
+    _add_model_and_output_flags(parser)
+    add_either = parser.add_mutually_exclusive_group().add_argument
+    add_either(
+        "--transformed",
+        action="store_true",
+        help="Write trees that take the matrix from gpuboost transform. Every model allows this.",
+    )
+    add_either(
+        "--trees",
+        action="store_true",
+        help="Write a table with a row for each node, in place of LightGBM's text.",
+    )
+
+
+def _add_row_flags(parser: argparse.ArgumentParser) -> None:
+    _add_model_and_output_flags(parser)
+    add = parser.add_argument
+    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
+    add("--keep", **_COLUMN_LIST, help="Columns to copy to the output, such as ids.")
+    parser.set_defaults(offset=[])
+    _add_reading_flags(parser)
+
+
+def _add_model_and_output_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("model", type=Path, metavar="MODEL", help="A file from gpuboost train, or from save().")
-    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
     add("--output", type=_output_path, metavar="FILE", help="Default, or -: standard output.")
     add(
         "--format",
         choices=["csv", "tsv", "parquet"],
-        help="Of the output. Default: the one that its name ends in, or else csv.",
+        help="Of a table. Default: the one that the output's name ends in, or else csv.",
     )
-    add("--keep", **_COLUMN_LIST, help="Columns to copy to the output, such as ids.")
-    add_either = parser.add_mutually_exclusive_group().add_argument
-    add_either("--offset", **_COLUMN_LIST, help=_OFFSET_HELP)
-    add_either("--no-offset", action="store_true", help="Take 0 for the offset of training.")
-    _add_reading_flags(parser)
-    add_parameter_flags(parser, only=["device", "n_jobs"])
 
 
 def _add_reading_flags(parser: argparse.ArgumentParser) -> None:

@@ -16,8 +16,16 @@ def compression_of(path: Path) -> str | None:
     return _COMPRESSIONS.get(path.suffix.lower())
 
 
+def _suffix_of(path: Path) -> str:
+    return Path(path.stem if compression_of(path) else path).suffix.lower()
+
+
+def names_table(path: Path) -> bool:
+    return _suffix_of(path) in {".csv", *_FORMATS}
+
+
 def format_of(path: Path) -> str:
-    suffix = Path(path.stem if compression_of(path) else path).suffix.lower()
+    suffix = _suffix_of(path)
     if suffix in _UNSUPPORTED:
         raise ValueError(
             f"{path}: {suffix} files are not supported. Use Parquet, or CSV or TSV, which may be "

@@ -21,24 +21,32 @@ _NEEDS_QUOTES = r'[",;\t\r\n]'
 
 
 @contextmanager
-def open_output(
-    path: Path | None, file_format: str | None, *inputs: Path
-) -> Iterator[Callable[[pa.Table], None]]:
-    """Yields a function that writes a batch. A file changes only if the block succeeds."""
+def open_stream(path: Path | None, *inputs: Path) -> Iterator[tuple[BinaryIO, bool]]:
+    """Also yields whether it is a terminal. A file changes only if the block succeeds."""
     with ExitStack() as stack:
         stream: BinaryIO
         if path is None:
             stream, is_terminal = sys.stdout.buffer, sys.stdout.isatty()
             stack.callback(stream.flush)
         else:
-            file_format = file_format or format_of(path)
             temporary = stack.enter_context(guarded_output(path, *inputs))
             stream = stack.enter_context(temporary.open("wb"))
             is_terminal = stream.isatty()
             if compression := compression_of(path):
-                if file_format == "parquet":
-                    raise ValueError(f"{path}: Parquet is compressed already. Name it .parquet.")
                 stream = stack.enter_context(pa.CompressedOutputStream(stream, compression))
+        yield stream, is_terminal
+
+
+@contextmanager
+def open_output(
+    path: Path | None, file_format: str | None, *inputs: Path
+) -> Iterator[Callable[[pa.Table], None]]:
+    """`open_stream`, but yields a function that writes a batch."""
+    if path is not None:
+        file_format = file_format or format_of(path)
+        if file_format == "parquet" and compression_of(path):
+            raise ValueError(f"{path}: Parquet is compressed already. Name it .parquet.")
+    with open_stream(path, *inputs) as (stream, is_terminal), ExitStack() as stack:
         if file_format != "parquet":
             yield _TextWriter(stream, _SEPARATORS[file_format or "csv"], is_terminal).write
         elif is_terminal:

@@ -68,8 +68,11 @@ class Transformed:
         with module_on(table.card) as xp:
             matrix = xp.empty(table.shape, np.float64)
             for rows in slices(table.shape[0], max(_PART_CELLS // table.shape[1], 1)):
-                cells = table.read(rows)
-                matrix[rows] = cells if table.card is None else widen(cells)
+                if table.card is None:
+                    matrix[rows] = table.read(rows)
+                else:
+                    for place, values in enumerate(table.columns(rows)):
+                        matrix[rows, place] = widen(values)
                 for place, bounds in self._interval_bounds.items():
                     values = matrix[rows, place]
                     intervals = xp.searchsorted(xp.asarray(bounds), values)

@@ -1,4 +1,4 @@
-"""Streams the table for `predict`."""
+"""Streams the table for a command that applies a model to it."""
 
 from argparse import Namespace
 from collections.abc import Iterator
