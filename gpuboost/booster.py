@@ -10,6 +10,7 @@ import numpy as np
 from gpuboost.backends.memory import module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import backend_beside, backend_for_prediction
+from gpuboost.backends.tour import tour_of
 from gpuboost.data.arrays import as_columns, open_data
 from gpuboost.data.frames import Frame
 from gpuboost.data.schema import Schema
@@ -133,6 +134,17 @@ class Booster:
         """What `predict` would give after each round."""
         return Batch(self, X, device, n_jobs).stages(raw_score, init_score)
 
+    def shap_values(
+        self, X: Any, *, init_score: Any = None, device: str = "auto", n_jobs: int | None = None
+    ) -> Array:
+        """Exact path-dependent TreeSHAP, as a dense (rows, features + 1), or as (rows, classes,
+        features + 1) for three classes or more. A row sums to its raw score.
+
+        The last value is the bias: the trees' mean over their training rows, plus the initial score
+        and `init_score`. A statistic counts for its column, or equally for those it combines.
+        """
+        return Batch(self, X, device, n_jobs).shap_values(init_score)
+
     def apply(self, X: Any, *, device: str = "auto", n_jobs: int | None = None) -> Array:
         """(rows, trees): the node at which each row ends. Trees are by round, then by class."""
         return Batch(self, X, device, n_jobs).leaves()
@@ -194,6 +206,21 @@ class Batch:
         backend = self._backend(forest)
         with backend.session(), phase("predict"):
             return backend.predict_leaves(forest, table.beside(backend), table.card is None)
+
+    def shap_values(self, init_score: Any) -> Array:
+        booster, table, start = self._booster, self._table, self._start(init_score)
+        forest, scale = booster.forest, 1 / booster.round_count if booster.averaged else 1.0
+        tour = tour_of(forest)
+        credits = booster.encoding.credits(
+            booster.schema.feature_count, forest.used_features, scale
+        )
+        backend = backend_for_prediction(self._device, table, tour.walks, self._n_jobs)
+        with backend.session(), phase("shap"):
+            values = backend.shap_values(tour, credits, table.beside(backend), table.card is None)
+        with module_on(table.card) as xp:
+            base = xp.asarray(forest.initial_scores) if start is None else start
+            values[:, :, -1] = base + xp.asarray(scale * tour.expected_sums)
+        return values[:, 0] if forest.output_count == 1 else values
 
     def _backend(self, forest: Forest) -> Backend:
         return backend_for_prediction(

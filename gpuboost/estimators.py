@@ -110,6 +110,11 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         """(rows, trees): the node at which each row ends. Trees are by round, then by class."""
         return self._batch(X).leaves()
 
+    def shap_values(self, X: Any, *, init_score: Any = None) -> Array:
+        """(rows, features + 1), or (rows, classes, features + 1) for three classes or more: what
+        each column adds to the raw score, and last the bias. See `Booster.shap_values`."""
+        return self._batch(X).shap_values(init_score)
+
     @property
     def best_iteration_(self) -> int:
         """How many rounds the model has: up to the best under early stopping, otherwise all."""

@@ -236,3 +236,22 @@ ForestNode = _record(
     question="i4",  # 4 * feature + 2 * whether it has a subset + whether missing goes left, or LEAF
     left="i4",
 )
+
+# A split as TreeSHAP needs it. backends/tour.py says what the shares and the slots are.
+Fork = _record(
+    threshold="f8",
+    left_share="f8",
+    earlier_share="f8",
+    left_value="f8",  # 0 unless the child is a leaf
+    right_value="f8",
+    first_level="i8",  # of its subset
+    subset_size="i4",  # NONE if it has a threshold
+    place="u4",  # of its feature, among those that the forest uses
+    slot="u4",
+    earlier_slot="u4",
+    missing_left="u1",
+    left_forks="u1",  # whether the child is a split
+    right_forks="u1",
+    is_repeat="u1",  # whether an ancestor splits on the same feature
+    left_slot="u4",  # the right child's follows it
+)

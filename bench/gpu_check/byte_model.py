@@ -25,7 +25,7 @@ WITHOUT_MODEL = {
     # These move next to nothing, or run once, or not in a fit.
     *("choose_scales", "start_trees", "plan_round", "finish_trees", "count_digits", "pick_digit"),
     *("widen_values", "gather_keys", "find_gaps", "predict_scores", "apply_link"),
-    *("find_exponent", "sum_limbs"),
+    *("find_exponent", "sum_limbs", "tour_trees", "credit_columns"),
 }
 
 

@@ -1,4 +1,4 @@
-"""The GPU gives NumPy's model, metrics and predictions, bit for bit."""
+"""The GPU gives NumPy's model, metrics and predictions, bit for bit, and its SHAP values."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -16,6 +16,7 @@ from bench.gpu_check.mixes import GOSS, Mix, random_mix
 from bench.synthetic import Shape
 from gpuboost import GPUBoostClassifier
 
+_SHAP_ROWS = 50_000
 _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 _SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.4, "validation_fraction": 0.2}
 _SUBSETS = {"categorical_encoding": "subset"}
@@ -59,6 +60,7 @@ def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
         reference = mix.estimator(device="cpu", enable_bundle=False)
         reference.fit(table.X, table.y, weights, **row_info)
         fingerprint, expected = reference.booster_.fingerprint(), _predict(reference, table.X)
+        explained = reference.shap_values(table.X[:_SHAP_ROWS])
         faults, inputs = [], _inputs(table.X, mix.sparse_format)
         for place, X in inputs.items():
             model = mix.estimator(device="cuda").fit(X, table.y, weights, **row_info)
@@ -67,6 +69,7 @@ def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
             if model.evals_result_ != reference.evals_result_:
                 faults.append(f"the metrics differ with {place} input")
             faults += prediction_faults(_predict(model, X), expected, place)
+            faults += shap_faults(model.shap_values(X[:_SHAP_ROWS]), explained, place)
         yield {
             "case": f"{mix.shape}, seed {mix.seed}",
             "inputs": list(inputs),
@@ -97,6 +100,12 @@ def prediction_faults(found: Any, expected: np.ndarray, place: str) -> list[str]
     return [
         f"{len(wrong_rows):,} prediction(s) differ with {place} input, from row {wrong_rows[0]}"
     ]
+
+
+def shap_faults(found: Any, expected: np.ndarray, place: str) -> list[str]:
+    found = found if isinstance(found, np.ndarray) else found.get()
+    gap, scale = np.abs(found - expected).max(), np.abs(expected).sum(axis=-1).max()
+    return [] if gap <= 1e-9 * scale else [f"SHAP values differ by {gap:.3g} with {place} input"]
 
 
 def _predict(model: Any, X: Any) -> Any:

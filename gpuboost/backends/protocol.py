@@ -17,6 +17,7 @@ import numpy as np
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan
+from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
 from gpuboost.layout import (
     BYTE_VALUES,
@@ -288,6 +289,9 @@ class Backend(Protocol):
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         """Of (trees, rows, 2). It waits for the device."""
+
+    def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
+        """(rows, outputs, columns + 1), with 0 for the bias. The table is as for `predict`."""
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         """Weighted, and scaled as the metric of that name is."""

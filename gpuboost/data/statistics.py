@@ -8,6 +8,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import Self
 
 import numpy as np
@@ -15,6 +16,7 @@ import numpy as np
 from gpuboost.backends.memory import module_of, module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import widen
+from gpuboost.backends.tour import Credits
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import UNSEEN
 from gpuboost.data.schema import Schema
@@ -102,10 +104,22 @@ class Encoding:
 
     def credit_columns(self, amounts: np.ndarray) -> np.ndarray:
         """Shares each statistic's amounts equally among its columns."""
-        credited, extra = np.split(amounts.astype(float), [len(amounts) - self.feature_count])
-        for columns, amount in zip(self.sources, extra.tolist(), strict=True):
-            credited[list(columns)] += amount / len(columns)
-        return credited
+        own = self.credits(len(amounts) - self.feature_count, np.arange(len(amounts)), 1.0)
+        return np.add.reduceat(amounts[own.places] * own.shares, own.starts[:-1])
+
+    def credits(self, column_count: int, features: np.ndarray, scale: float) -> Credits:
+        """The columns' shares of these ascending features. Those of a feature sum to `scale`."""
+        if features[-1] < column_count:
+            starts, shares = np.arange(len(features) + 1), np.full(len(features), scale)
+            return Credits(features.astype(np.int64), starts, starts[:-1], shares, column_count)
+        members = [
+            (own,) if own < column_count else self.sources[own - column_count]
+            for own in features.tolist()
+        ]
+        sizes, columns = np.array([*map(len, members)]), np.array([*chain(*members)], np.int64)
+        places = np.arange(len(features)).repeat(sizes)[np.argsort(columns, kind="stable")]
+        columns, counts = np.unique(columns, return_counts=True)
+        return Credits(columns, starts_of(counts), places, scale / sizes[places], column_count)
 
     def encode(
         self, schema: Schema, data: Frame | BaseTable, features: np.ndarray, model: str

@@ -15,6 +15,7 @@ from gpuboost.backends.cpu import (
     metrics,
     predict,
     ranking,
+    shap,
     statistics,
     values,
 )
@@ -23,6 +24,7 @@ from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.rules import Plan, Tuning
+from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
 from gpuboost.layout import Link, Loss
 from gpuboost.tree import Forest
@@ -100,6 +102,9 @@ class CpuBackend:
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(derivatives, grouping)
+
+    def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
+        return shap.shap_values(tour, credits, table, self._workers)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         return metrics.row_losses(problem, link)

@@ -17,8 +17,12 @@ def _is_installed() -> bool:
 
 
 @cache
-def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """It releases the GIL, so threads can share the work. Numba is imported at first use."""
+def compiled(loop: Callable[..., Any], *formulas: Callable[..., Any]) -> Callable[..., Any]:
+    """It releases the GIL, so threads can share the work. Numba is imported at first use.
+
+    `formulas` are the plain functions that the loop calls."""
     import numba
 
+    for formula in formulas:
+        numba.extending.register_jitable(error_model="numpy")(formula)
     return numba.njit(loop, nogil=True, cache=True, error_model="numpy")

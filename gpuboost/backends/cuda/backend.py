@@ -6,7 +6,7 @@ from contextlib import ExitStack, closing, contextmanager
 import numpy as np
 
 from gpuboost.backends.blocks import BlockedRows
-from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime, statistics
+from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime, shap, statistics
 from gpuboost.backends.cuda.budget import Sizes, choose_sizes
 from gpuboost.backends.cuda.kernels import Launcher, Records
 from gpuboost.backends.cuda.launches import problem_arguments
@@ -16,6 +16,7 @@ from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.rules import Plan, Tuning
+from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
 from gpuboost.layout import ROWS_PER_THREAD, SUM_LIMBS, Link, Loss
 from gpuboost.sorting import to_keys
@@ -133,6 +134,9 @@ class CudaBackend:
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(self._launcher, derivatives, grouping)
+
+    def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
+        return shap.shap_values(self._launcher, self._uploader, tour, credits, table, on_host)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         losses = self.xp.empty(problem.row_count, np.float64)
