@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -15,6 +16,7 @@ from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
+from gpuboost.backends.cpu import shap as cpu_shap
 from gpuboost.backends.cuda import (
     binning,
     budget,
@@ -281,6 +283,30 @@ def recorded_samples():
 
     with patch.object(Ensemble, "_prepare_round", recording):
         yield samples
+
+
+# SHAP values
+
+
+def always_on_gpu():
+    """No host batch is too small for the trip."""
+    return patch.object(selection, "MIN_GPU_WALKS", 0)
+
+
+def shap_batches(cells):
+    return patch.object(cpu_shap, "_BATCH_CELLS", cells)
+
+
+def with_empty_branch(model):
+    """A copy in which no training row went right at the first root, as a file may have it."""
+    forest, copied = model.booster_.forest, copy(model)
+    nodes, pending = forest.nodes.copy(), [2]
+    nodes["count"][0] = nodes["count"][1]
+    while pending:
+        nodes["count"][own := pending.pop()] = 0
+        pending += [] if is_leaf(nodes[own]) else [nodes["left"][own], nodes["left"][own] + 1]
+    copied.booster_ = replace(model.booster_, forest=replace(forest, nodes=nodes))
+    return copied
 
 
 # Ordered boosting
