@@ -6,8 +6,12 @@
 //          [round][output][question_width], which are copies of nodes; table_leaves, into nodes;
 //          scores [length][output], which hold the starting scores on entry;
 //          leaves [length][round][output], in their place; answers [length][output or class].
-// Threads: one per row and output. With tables, all the lanes of a warp ask the same questions.
-// Order:   a thread adds its trees from first to last.
+//          Shared: leaf values [TREES_PER_PASS][32], then keys [staged_count][32].
+// Threads: a block takes 32 rows, one for each lane, and one output. It turns their cells into keys
+//          once, in shared memory, where the bank is the row whichever feature a lane asks for. Wide
+//          rows (staged_count is 0) are read in place. Each warp takes TREES_IN_FLIGHT trees of a
+//          pass, so the lanes share a tree's cache lines and a thread's loads overlap.
+// Order:   the first warp adds each pass's leaf values, from the first tree to the last.
 
 #include "arithmetic.cuh"
 #include "threads.cuh"
@@ -31,41 +35,82 @@ __device__ __forceinline__ bool answers_left(ForestNode node, i64 key, const int
 
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 predict_scores(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
-               const ForestNode* __restrict__ nodes, const int* __restrict__ roots, int round_count,
+               int staged_count, const ForestNode* __restrict__ nodes,
+               const int* __restrict__ roots, int round_count,
                const int* __restrict__ subset_levels, int output_count,
                const ForestNode* __restrict__ questions, int question_width,
                const i64* __restrict__ table_starts, const int* __restrict__ table_leaves,
                double* __restrict__ scores, int* __restrict__ leaves) {
-  const int output = blockIdx.y;
-  for (i64 row = thread_in_grid(); row < length; row += threads_in_grid()) {
+  extern __shared__ i64 lines[];
+  i64* const found = lines + lane_index();
+  i64* const keys = found + TREES_PER_PASS * WARP_SIZE;
+  const int output = blockIdx.y, first_slot = warp_index() * TREES_IN_FLIGHT;
+
+  for (i64 first = (i64)blockIdx.x * WARP_SIZE; first < length; first += gridDim.x * WARP_SIZE) {
+    // Lanes past the end repeat the last row, and write nothing.
+    const bool has_row = first + lane_index() < length;
+    const i64 row = has_row ? first + lane_index() : length - 1;
+    const bool adds = scores && has_row && warp_index() == 0;
     const u8* cells = (const u8*)matrix + row * row_stride;
+    for (int feature = warp_index(); feature < staged_count; feature += warps_in_block()) {
+      keys[feature * WARP_SIZE] = load_key(cells + feature * column_stride, value_type);
+    }
     const auto goes_left = [&](ForestNode node) {
-      const i64 key = load_key(cells + (node.question >> 2) * column_stride, value_type);
+      const int feature = node.question >> 2;
+      const i64 key = staged_count ? keys[feature * WARP_SIZE]
+                                   : load_key(cells + feature * column_stride, value_type);
       return answers_left(node, key, subset_levels);
     };
-    double score = scores ? scores[row * output_count + output] : 0.0;
-    for (int round = 0; round < round_count; ++round) {
-      const i64 tree = (i64)round * output_count + output;
-      const int root = roots[tree];
-      int place = root;
-      ForestNode node;
-      if (table_leaves) {
-        const int size = (int)(table_starts[tree + 1] - table_starts[tree]);
-        int index = 0;
-        for (int bit = 0; 1 << bit < size; ++bit) {
-          index |= goes_left(questions[tree * question_width + bit]) << bit;
+
+    double score = adds ? scores[row * output_count + output] : 0.0;
+    for (int pass = 0; pass < round_count; pass += TREES_PER_PASS) {
+      __syncthreads();  // the keys are written, and the last pass is added
+      const int own_count = round_count - pass - first_slot;
+      const auto tree_of = [&](int k) { return (pass + first_slot + k) * output_count + output; };
+      int places[TREES_IN_FLIGHT];
+      ForestNode reached[TREES_IN_FLIGHT];
+#pragma unroll
+      for (int k = 0; k < TREES_IN_FLIGHT; ++k) {
+        places[k] = 0;
+        reached[k] = {0, LEAF, 0};
+        if (k >= own_count) continue;
+        const int tree = tree_of(k);
+        if (table_leaves) {
+          const int size = (int)(table_starts[tree + 1] - table_starts[tree]);
+          int index = 0;
+          for (int bit = 0; 1 << bit < size; ++bit) {
+            index |= goes_left(questions[(i64)tree * question_width + bit]) << bit;
+          }
+          places[k] = table_leaves[table_starts[tree] + index];
+        } else {
+          places[k] = roots[tree];
         }
-        place = table_leaves[table_starts[tree] + index];
-        node = nodes[place];
-      } else {
-        for (node = nodes[place]; node.question != LEAF; node = nodes[place]) {
-          place = node.left + !goes_left(node);
+        reached[k] = nodes[places[k]];
+      }
+      for (bool is_going = true; is_going;) {
+        is_going = false;
+#pragma unroll
+        for (int k = 0; k < TREES_IN_FLIGHT; ++k) {
+          if (reached[k].question == LEAF) continue;
+          places[k] = reached[k].left + !goes_left(reached[k]);
+          reached[k] = nodes[places[k]];
+          is_going = true;
         }
       }
-      score += __longlong_as_double(node.payload);
-      if (leaves) leaves[(row * round_count + round) * output_count + output] = place - root;
+#pragma unroll
+      for (int k = 0; k < TREES_IN_FLIGHT; ++k) {
+        if (k >= own_count) continue;
+        found[(first_slot + k) * WARP_SIZE] = reached[k].payload;
+        if (leaves && has_row) {
+          leaves[row * round_count * output_count + tree_of(k)] = places[k] - roots[tree_of(k)];
+        }
+      }
+      __syncthreads();  // which also lets the next rows' keys replace these
+      for (int slot = 0; adds && slot < TREES_PER_PASS && pass + slot < round_count; ++slot) {
+        score += __longlong_as_double(found[slot * WARP_SIZE]);
+      }
     }
-    if (scores) scores[row * output_count + output] = score;
+    if (adds) scores[row * output_count + output] = score;
   }
 }
 

@@ -7,21 +7,17 @@ from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 
-from gpuboost.backends.memory import module_on
-from gpuboost.backends.protocol import Array, Backend
-from gpuboost.backends.selection import backend_beside, backend_for_prediction
-from gpuboost.data.arrays import as_columns, open_data
+from gpuboost.backends.protocol import Array
+from gpuboost.batch import Batch
 from gpuboost.data.frames import Frame
 from gpuboost.data.schema import Schema
 from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
-from gpuboost.data.targets import bounded_numbers
 from gpuboost.errors import prefixed_errors
 from gpuboost.formats.model_file import FilePath, SavedModel, from_bytes, to_bytes, write_model
 from gpuboost.hints import Range, check_value
 from gpuboost.layout import LEAF, Link
-from gpuboost.params import DeviceName, ImportanceType
-from gpuboost.tracing import phase
+from gpuboost.params import ImportanceType
 from gpuboost.tree import Forest
 
 Curves: TypeAlias = dict[str, dict[str, list[float]]]
@@ -154,85 +150,3 @@ class Booster:
         with prefixed_errors("Cannot load the pickled model"):
             saved = from_bytes(state[0])
         vars(self).update(saved.booster_fields, classes=state[1])
-
-
-class Batch:
-    """Rows to predict, encoded for one booster."""
-
-    def __init__(
-        self, booster: Booster, X: Any, device: str, n_jobs: int | None, name: str = "the model"
-    ) -> None:
-        check_value("device", device, DeviceName)
-        data = open_data(X, min_rows=0, has_categories=bool(booster.schema.kinds))
-        self._table = booster.table_of(data, name)
-        self._booster, self._device, self._n_jobs = booster, device, n_jobs
-
-    def predict(self, raw_score: bool, init_score: Any) -> Array:
-        booster, start = self._booster, self._start(init_score)
-        link = Link.IDENTITY if raw_score else booster.link
-        if not booster.averaged:
-            return _squeezed(self._walk(booster.forest, self._table, link, start))
-        sums = self._walk(booster.forest, self._table, Link.IDENTITY, self._zeros())
-        return self._answer(link, sums, start, booster.round_count)
-
-    def stages(self, raw_score: bool, init_score: Any) -> Iterator[Array]:
-        return self._stages(raw_score, self._start(init_score))
-
-    def _stages(self, raw_score: bool, start: Array | None) -> Iterator[Array]:
-        """Apart, so that a wrong argument is refused by the call and not by the first step."""
-        booster = self._booster
-        link, used = Link.IDENTITY if raw_score else booster.link, booster.forest.used_features
-        sums = self._zeros() if booster.averaged else start
-        for number in range(booster.round_count):
-            forest = booster.forest.rounds(number, number + 1)
-            table = self._table.select(np.searchsorted(used, forest.used_features))
-            sums = self._walk(forest, table, Link.IDENTITY, sums)
-            yield self._answer(link, sums, start, number + 1)
-
-    def leaves(self) -> Array:
-        forest, table = self._booster.forest, self._table
-        backend = self._backend(forest)
-        with backend.session(), phase("predict"):
-            return backend.predict_leaves(forest, table.beside(backend), table.card is None)
-
-    def _backend(self, forest: Forest) -> Backend:
-        return backend_for_prediction(
-            self._device, self._table, len(forest.tree_sizes), self._n_jobs
-        )
-
-    def _walk(self, forest: Forest, table: BaseTable, link: Link, start: Array | None) -> Array:
-        backend = self._backend(forest)
-        with backend.session(), phase("predict"):
-            return backend.predict(forest, table.beside(backend), link, start, table.card is None)
-
-    def _zeros(self) -> Array:
-        with module_on(self._table.card) as xp:
-            return xp.zeros((self._table.shape[0], self._booster.forest.output_count), np.float64)
-
-    def _start(self, init_score: Any) -> Array | None:
-        if init_score is None:
-            return None
-        initial_scores, start = self._booster.forest.initial_scores, self._zeros()
-        columns = as_columns(init_score, "init_score", len(start))
-        if len(columns) != len(initial_scores):
-            raise ValueError(
-                f"init_score must have {len(initial_scores)} column(s), one for each raw score."
-            )
-        backend = backend_beside(start)
-        with backend.session():
-            for output, own in enumerate(columns):
-                offsets = bounded_numbers(backend, own, "init_score")
-                start[:, output] = offsets + initial_scores[output]
-        return start
-
-    def _answer(self, link: Link, sums: Array, start: Array | None, round_count: int) -> Array:
-        backend = backend_beside(sums)
-        with backend.session():
-            if not self._booster.averaged:
-                return _squeezed(backend.apply_link(link, sums.copy()))
-            base = backend.asarray(self._booster.forest.initial_scores) if start is None else start
-            return _squeezed(backend.apply_link(link, base + sums / round_count))
-
-
-def _squeezed(answers: Array) -> Array:
-    return answers.reshape(len(answers)) if answers.shape[1] == 1 else answers

@@ -15,7 +15,8 @@ from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.selection import backend_beside
-from gpuboost.booster import Batch, Booster, Curves
+from gpuboost.batch import Batch
+from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.fit import EvalSets, fit_booster, open_source
 from gpuboost.boosting.loop import Interrupted
 from gpuboost.data.arrays import as_vector
@@ -148,7 +149,8 @@ class _GPUBoostEstimator(Params, BaseEstimator):
 
     @property
     def _booster(self) -> Booster:
-        check_is_fitted(self, "booster_")
+        if not hasattr(self, "booster_"):  # the check takes as long as predicting a row
+            check_is_fitted(self, "booster_")
         return self.booster_
 
     def _batch(self, X: Any) -> Batch:
@@ -208,7 +210,7 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
 
     def predict(self, X: Any, *, init_score: Any = None) -> Array:
         """The most probable label. Labels that a GPU cannot hold, like text, come as NumPy."""
-        return self._labels(self.decision_function(X, init_score=init_score))
+        return self._batch(X).predict(True, init_score, self._labels)
 
     def staged_predict_proba(self, X: Any, *, init_score: Any = None) -> Iterator[Array]:
         """What `predict_proba` would give after each round."""

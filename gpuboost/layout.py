@@ -125,6 +125,8 @@ FLUSH_ROWS = 2 ** (31 - LIMB_BITS)
 DIRECT_ROWS = 64  # up to this many rows skip the shared table
 BUILD_OVERHEAD = 1024  # what one flush of the table costs, counted in rows
 MIN_SPAN = 2048  # the least work that is worth a block
+TREES_IN_FLIGHT = 4  # for each thread of a prediction
+TREES_PER_PASS = TREES_IN_FLIGHT * ROW_THREADS // WARP_SIZE
 
 
 def _record(**fields: str | np.dtype) -> np.dtype:

@@ -1,4 +1,4 @@
-"""CPU threads for NumPy calls that release the GIL."""
+"""CPU threads for NumPy calls and compiled loops, which release the GIL."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -22,12 +22,17 @@ class Workers:
         self._n_jobs = -1 if n_jobs is None else int(n_jobs)
         self._executor: ThreadPoolExecutor | None = None
 
+    @property
+    def count(self) -> int:
+        if self._n_jobs < 1:  # kept, since joblib reads files to count
+            self._n_jobs = max(joblib.cpu_count() + 1 + self._n_jobs, 1)
+        return self._n_jobs
+
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if len(items) < 2 or self._n_jobs == 1:
             return [function(item) for item in items]
         if self._executor is None:
-            count = self._n_jobs if self._n_jobs > 0 else joblib.cpu_count() + 1 + self._n_jobs
-            self._executor = ThreadPoolExecutor(max(count, 1), "gpuboost")
+            self._executor = ThreadPoolExecutor(self.count, "gpuboost")
         context = copy_context()  # which holds NumPy's error state
         return list(self._executor.map(lambda item: context.copy().run(function, item), items))
 

@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from functools import cache
 from itertools import takewhile
 
+from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.probe import GpuUnavailableError, usable_card
@@ -15,6 +16,8 @@ from gpuboost.backends.protocol import Array, Backend, Table
 
 # Rows times trees, under which a host batch is not worth the trip to a GPU.
 MIN_GPU_WALKS = 2**17
+# Compiled loops take about as long for so many times more.
+_JIT_GAIN = 8
 
 
 def backend_for_training(
@@ -44,12 +47,17 @@ def backend_for_prediction(
     """The bits are equal everywhere, so a model predicts on the CPU where its GPU is absent."""
     if table.card is not None:
         return CudaBackend(usable_card(table.card), n_jobs, isolated=False)
-    if device != "cpu" and table.shape[0] * tree_count >= MIN_GPU_WALKS:
+    if device != "cpu" and _is_worth_a_gpu(table.shape[0] * tree_count):
         try:
             return CudaBackend(usable_card(_named_card(device)), n_jobs)
         except GpuUnavailableError:
             pass
     return CpuBackend(n_jobs)
+
+
+def _is_worth_a_gpu(walks: int) -> bool:
+    # In this order, a batch that goes to the GPU anyway does not import Numba.
+    return walks >= _JIT_GAIN * MIN_GPU_WALKS or (walks >= MIN_GPU_WALKS and not jit.is_enabled())
 
 
 def backend_beside(array: Array) -> Backend:

@@ -15,8 +15,13 @@ from gpuboost.errors import prefixed_errors
 from gpuboost.layout import Value
 from gpuboost.limits import MAX_FEATURES, MAX_ROWS, require_within
 
+_READABLE = {np.dtype(own.name.lower()) for own in Value if own != Value.BFLOAT16}
+
 
 def open_data(X: Any, *, min_rows: int, has_categories: bool) -> Frame | BaseTable:
+    if type(X) is np.ndarray and X.dtype in _READABLE:  # the rest would be much of one row's time
+        _check_shape(X.shape, min_rows)
+        return MatrixTable.of(X)
     data = open_frame(X) or (object_frame(X) if has_categories else None)
     if data is None and is_sparse_matrix(X):
         _check_shape(X.shape, min_rows)  # before it costs memory

@@ -14,8 +14,18 @@ import numpy as np
 from gpuboost.backends.cuda.runtime import import_cupy
 from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array
-from gpuboost.data.columns import Column, Kind, array_column, as_numbers, ticks_as_seconds
+from gpuboost.data.columns import (
+    Column,
+    Kind,
+    array_column,
+    as_numbers,
+    factorize_objects,
+    ticks_as_seconds,
+)
 from gpuboost.data.tables import Rows
+
+_FEW_ROWS = 16
+_FEW_ROWS_COLUMNS = 1024
 
 
 @dataclass(frozen=True)
@@ -25,11 +35,18 @@ class Frame:
     """The columns' names as the user gave them, which need not be text."""
     card: int | None
     open_column: Callable[[int], Column]
+    open_part: Callable[[slice], "Frame"] | None = None
+    """Frames on the host have it."""
 
     def __post_init__(self) -> None:
-        for name, count in Counter(self.names or ()).items():
-            if count > 1:
-                raise ValueError(f"X has more than one column named {name!r}.")
+        if self.names and len(set(self.names)) < len(self.names):
+            name = next(name for name, count in Counter(self.names).items() if count > 1)
+            raise ValueError(f"X has more than one column named {name!r}.")
+
+    def part(self, rows: slice) -> "Frame":
+        """The frame with only this stretch of its rows."""
+        assert self.open_part is not None
+        return self.open_part(rows)
 
     @cached_property
     def names(self) -> tuple[str, ...] | None:
@@ -50,7 +67,9 @@ def open_frame(X: Any) -> Frame | None:
     """None if `X` is no data frame."""
     if isinstance(X, np.ndarray):
         return _array_frame(X) if X.ndim == 2 and X.dtype.kind in "mM" else None
-    arrow = nw.dependencies.get_pyarrow()
+    pandas, arrow = nw.dependencies.get_pandas(), nw.dependencies.get_pyarrow()
+    if pandas and type(X) is pandas.DataFrame and X.columns.is_unique:
+        return _pandas_frame(X)
     if arrow and isinstance(X, arrow.RecordBatch):
         X = arrow.Table.from_batches([X])
     frame = nw.from_native(X, pass_through=True)
@@ -71,7 +90,13 @@ def object_frame(X: Any) -> Frame | None:
 
 def _array_frame(X: np.ndarray) -> Frame:
     X = np.asarray(np.ma.filled(X, X.dtype.type("NaT")) if X.dtype.kind in "mM" else X)
-    return Frame((len(X), X.shape[1]), None, None, lambda place: array_column(X[:, place]))
+    return Frame(
+        (len(X), X.shape[1]),
+        None,
+        None,
+        lambda place: array_column(X[:, place]),
+        lambda rows: _array_frame(X[rows]),
+    )
 
 
 def _kind_of(dtype: nw.dtypes.DType) -> Kind | None:
@@ -93,20 +118,47 @@ def _float_for(dtype: nw.dtypes.DType) -> np.dtype:
 
 
 def _host_frame(frame: nw.DataFrame) -> Frame:
-    labels = frame.columns
+    if frame.implementation.is_pandas_like():
+        return _pandas_frame(frame.to_native())
+    labels = frame.columns  # to take a column by its position, narwhals would list them each time
+    return Frame(
+        frame.shape,
+        labels,
+        None,
+        lambda place: _host_column(frame.get_column(labels[place])),
+        lambda rows: _host_frame(frame[rows]),
+    )
+
+
+def _pandas_frame(X: Any) -> Frame:
+    # pandas takes longer to hand over a column than the trees take for a few rows.
+    is_small = 0 < len(X) <= _FEW_ROWS and X.shape[1] <= _FEW_ROWS_COLUMNS
+    cells, dtypes = (X.to_numpy(object), X.dtypes.tolist()) if is_small else (None, [])
 
     def open_column(place: int) -> Column:
-        # To take a column by its position, narwhals would list all the names each time.
-        if frame.implementation.is_pandas_like():  # whose labels need not be unique as keys
-            return _host_column(nw.from_native(frame.to_native().iloc[:, place], series_only=True))
-        return _host_column(frame.get_column(labels[place]))
+        if cells is not None and (column := _small_column(cells[:, place], dtypes[place])):
+            return column
+        series = X.iloc[:, place]  # labels need not be unique as keys
+        return _pandas_column(series) or _host_column(nw.from_native(series, series_only=True))
 
-    return Frame(frame.shape, labels, None, open_column)
+    labels = X.columns.tolist()
+    return Frame(X.shape, labels, None, open_column, lambda rows: _pandas_frame(X.iloc[rows]))
+
+
+def _small_column(cells: np.ndarray, dtype: Any) -> Column | None:
+    """From the objects in a column of pandas, if its dtype is a common one."""
+    if isinstance(dtype, np.dtype):
+        return array_column(cells.astype(dtype)) if dtype.kind in "biuf" else None
+    if dtype.name not in ("category", "str", "string"):
+        return None
+    return Column(
+        kind=Kind.CATEGORY,
+        read=lambda rows: as_numbers(cells[rows]),
+        factorize=lambda: factorize_objects(cells),
+    )
 
 
 def _host_column(series: nw.Series) -> Column:
-    if series.implementation.is_pandas_like() and (column := _pandas_column(series.to_native())):
-        return column
     series = series.alias("cells")  # Polars takes some names for patterns
     dtype = series.dtype
     kind = _kind_of(dtype)

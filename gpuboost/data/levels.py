@@ -13,6 +13,7 @@ import numpy as np
 
 from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
+from gpuboost.caches import kept_with
 from gpuboost.data.columns import as_numpy_time, is_missing
 from gpuboost.data.tables import Recoder
 
@@ -86,6 +87,10 @@ class Levels:
 
     def recoder(self, dtype: np.dtype) -> Recoder:
         """`numbers_of` for NumPy or CuPy vectors of a numeric dtype."""
+        return kept_with(self, dtype.kind, lambda: self._make_recoder(dtype))
+
+    def _make_recoder(self, dtype: np.dtype) -> Recoder:
+        unseen = self.unseen
         known = [level for level in self.values if not isinstance(level, str)]
         common = np.dtype({"u": np.uint64, "i": np.int64, "b": np.int64}.get(dtype.kind, "f8"))
         if common.kind == "f":
@@ -99,7 +104,7 @@ class Levels:
 
         def recode(values: Array) -> Array:
             with module_of(values) as xp:
-                others = xp.where(values == values, self.unseen, np.nan).astype(np.float32)
+                others = xp.where(values == values, unseen, np.nan).astype(np.float32)
                 levels, values = xp.asarray(ascending), values.astype(common)
                 places = xp.searchsorted(levels[:-1], values)
                 return xp.where(levels[places] == values, xp.asarray(numbers)[places], others)

@@ -67,11 +67,13 @@ class Schema:
         """The features that a model uses, as the numbers that its trees compare."""
         places = self._places(data, model)
         if isinstance(data, Frame):
-            parts = [self._reader(int(own), data.column(places[own])) for own in features]
+            parts = [self._reader(own, data.column(places[own])) for own in features.tolist()]
             return column_table(data, parts)
         recoders = {}
-        for place in np.flatnonzero(np.isin(features, list(self.kinds))).tolist():
-            levels = self.levels.get(feature := int(features[place]))
+        for place, feature in enumerate(features.tolist() if self.kinds else ()):
+            if feature not in self.kinds:
+                continue
+            levels = self.levels.get(feature)
             if levels is None or (levels.has_text and not levels.has_numbers):
                 raise ValueError(
                     f"{self.label(feature)} held {self._contents(feature)} in training, but X is "
@@ -89,6 +91,8 @@ class Schema:
                     f"X has {data.shape[1]} features, but {model} is expecting "
                     f"{self.feature_count} features as input."
                 )
+            return range(self.feature_count)
+        if names == self.names:
             return range(self.feature_count)
         places = {name: place for place, name in enumerate(names)}
         if missing := [name for name in self.names if name not in places]:

@@ -8,10 +8,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from types import ModuleType
 from typing import Self
 
 import numpy as np
 
+from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.memory import module_of, module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import widen
@@ -72,10 +74,12 @@ class Statistic:
     def look_up(self, keys: Array) -> Array:
         """(features, rows), in the memory of `keys`."""
         with module_of(keys) as xp:
-            known = xp.asarray(self.keys)
-            places = xp.minimum(xp.searchsorted(known, keys), len(known) - 1)
-            places = xp.where(known[places] == keys, places, len(known))
-            return xp.asarray(self.values).take(places, axis=1)
+            return _look_up(xp.asarray(self.keys), xp.asarray(self.values), keys, xp)
+
+
+def _look_up(known: Array, values: Array, keys: Array, xp: ModuleType) -> Array:
+    places = xp.minimum(xp.searchsorted(known, keys), len(known) - 1)
+    return values.take(xp.where(known[places] == keys, places, len(known)), axis=1)
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,12 @@ class Encoding:
         """For each of its features."""
         return [own.columns for own in self.statistics for _ in own.values]
 
+    def columns_behind(self, schema: Schema, features: Sequence[int]) -> set[int]:
+        """The user's columns from which these features are made."""
+        first = schema.feature_count
+        made = (self.sources[own - first] if own >= first else (own,) for own in features)
+        return {column for own in made for column in own}
+
     def credit_columns(self, amounts: np.ndarray) -> np.ndarray:
         """Shares each statistic's amounts equally among its columns."""
         credited, extra = np.split(amounts.astype(float), [len(amounts) - self.feature_count])
@@ -111,11 +121,9 @@ class Encoding:
         self, schema: Schema, data: Frame | BaseTable, features: np.ndarray, model: str
     ) -> BaseTable:
         """As `Schema.encode`, but the features may be those of the statistics too."""
-        plain, extra = np.split(features, [np.searchsorted(features, schema.feature_count)])
-        if len(extra) == 0:
+        if len(features) == 0 or features[-1] < schema.feature_count:
             return schema.encode(data, features, model)
-        members = [self.sources[own - schema.feature_count] for own in extra]
-        read = np.union1d(plain, np.concatenate(members))
+        read = np.array(sorted(self.columns_behind(schema, features.tolist())))
         return _EncodedTable(
             source=(source := schema.telling_unseen.encode(data, read, model)),
             shape=(source.shape[0], len(features)),
@@ -153,7 +161,7 @@ class _EncodedTable(BaseTable):
         plain = self.features[self.features < schema.feature_count].tolist()
         extra = self.features[len(plain) :] - schema.feature_count
         owners = np.searchsorted(encoding.starts, extra, "right") - 1
-        members = {column for own in extra for column in encoding.sources[own]}
+        members = encoding.columns_behind(schema, self.features[len(plain) :].tolist())
         wanted = sorted({*plain, *members})
         source = self.source.select(np.searchsorted(self.source_features, wanted))
         given = dict(zip(wanted, source.columns(rows), strict=True))
@@ -165,9 +173,18 @@ class _EncodedTable(BaseTable):
                 if feature in schema.levels:  # to a subset, an unseen level is a missing one
                     values = xp.where(values == UNSEEN, np.nan, values)
                 cells[place] = values
-            for owner in np.unique(owners).tolist():
-                own = encoding.statistics[owner]
-                found = own.look_up(keys_of(schema, own.columns, [digits[c] for c in own.columns]))
-                for place in np.flatnonzero(owners == owner).tolist():
-                    cells[len(plain) + place] = found[int(extra[place] - encoding.starts[owner])]
+            found = {own: self._look_up(own, digits, xp) for own in set(owners.tolist())}
+            within = (extra - encoding.starts[owners]).tolist()
+            for place, owner in enumerate(owners.tolist()):
+                cells[len(plain) + place] = found[owner][within[place]]
         return cells.T
+
+    def _look_up(self, number: int, digits: dict[int, Array], xp: ModuleType) -> Array:
+        own = self.encoding.statistics[number]
+        keys = keys_of(self.schema, own.columns, [digits[column] for column in own.columns])
+        if self.card is None:
+            return own.look_up(keys)
+        known, values = resident(
+            self.encoding, number, lambda: (xp.asarray(own.keys), xp.asarray(own.values))
+        )
+        return _look_up(known, values, keys, xp)

@@ -39,6 +39,10 @@ class BaseTable:
             rows = rows if self.rows is None else self.rows[rows]
         return replace(self, shape=(len(rows), self.shape[1]), rows=rows)
 
+    def part(self, rows: slice) -> Self:
+        """The table with only this stretch of its rows."""
+        return self.take(np.arange(rows.start, rows.stop))
+
     def select(self, features: np.ndarray) -> Self:
         raise NotImplementedError
 
@@ -47,6 +51,8 @@ class BaseTable:
         return self
 
     def read(self, part: slice) -> Array:
+        if self.card is None:
+            return self._read(self._rows_of(part))
         with module_on(self.card):
             return self._read(self._rows_of(part))
 
@@ -82,8 +88,17 @@ class MatrixTable(BaseTable):
     def in_place(self) -> bool:
         return self.rows is None and self.features is None
 
+    def part(self, rows: slice) -> Self:
+        if self.rows is not None:
+            return super().part(rows)
+        return replace(
+            self, shape=(rows.stop - rows.start, self.shape[1]), matrix=self.matrix[rows]
+        )
+
     def select(self, features: np.ndarray) -> Self:
         shape = self.shape[0], len(features)
+        if shape == self.shape:
+            return self
         if self.features is not None:
             features = self.features[features]
         first, stop = (int(features[0]), int(features[-1]) + 1) if len(features) else (0, 0)
@@ -150,8 +165,8 @@ class RecodedTable(BaseTable):
         return self.of(self.source.take(rows), self.recoders)
 
     def select(self, features: np.ndarray) -> "RecodedTable":
-        kept = np.flatnonzero(np.isin(features, list(self.recoders))).tolist()
-        recoders = {place: self.recoders[features[place]] for place in kept}
+        kept = enumerate(features.tolist())
+        recoders = {place: self.recoders[own] for place, own in kept if own in self.recoders}
         return self.of(self.source.select(features), recoders)
 
     def beside(self, backend: Backend) -> "RecodedTable":

@@ -4,6 +4,7 @@ from types import ModuleType
 
 import numpy as np
 
+from gpuboost.backends.cpu.jit import formula
 from gpuboost.layout import (
     EXP_LIMIT,
     EXPONENT_BIAS,
@@ -22,12 +23,18 @@ CACHED_ELEMENTS = 2**14
 def portable_exp(x: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     x = xp.clip(x, -EXP_LIMIT, EXP_LIMIT)
     twos = xp.rint(x * INVERSE_LN2)
+    power_of_two = ((twos.astype(np.int64) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64)
+    return exp_remainder(x, twos) * power_of_two
+
+
+@formula
+def exp_remainder(x: np.ndarray, twos: np.ndarray) -> np.ndarray:
+    """exp(x) / 2^twos, for the `twos` that brings it nearest to 1."""
     r = (x - twos * LN2_HIGH) - twos * LN2_LOW
     r2 = r * r
     even = ((r2 + 840.0) * r2 + 75600.0) * r2 + 665280.0
     odd = ((r2 * 42.0 + 10080.0) * r2 + 332640.0) * r
-    power_of_two = ((twos.astype(np.int64) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64)
-    return ((odd + odd) / (even - odd) + 1.0) * power_of_two
+    return (odd + odd) / (even - odd) + 1.0
 
 
 def portable_log(x: np.ndarray) -> np.ndarray:

@@ -1,24 +1,56 @@
-"""The `jit` extra: compiles loops with Numba, where it is installed."""
+"""The `jit` extra: compiles loops with Numba, where it is installed.
+
+Loops release the GIL and run on `workers`. Numba's own threading layers are never started, since
+whether they survive threads and forks depends on what else is installed.
+"""
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
-from typing import Any
+from typing import Any, TypeVar
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_formulas: list[Callable[..., Any]] = []
 
 
 def is_enabled() -> bool:
-    return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _is_installed()
+    return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _numba() is not None
 
 
-@cache
-def _is_installed() -> bool:
-    return find_spec("numba") is not None
+def formula(function: Function) -> Function:
+    """Lets compiled loops call a function, which stays as it is for NumPy.
+
+    Numba's cache watches only the loop's own file, so touch that after editing a formula.
+    """
+    _formulas.append(function)
+    return function
 
 
 @cache
 def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
     """It releases the GIL, so threads can share the work. Numba is imported at first use."""
-    import numba
+    numba = _numba()
+    with numba.core.compiler_lock.global_compiler_lock:
+        while _formulas:
+            numba.extending.register_jitable(error_model="numpy")(_formulas.pop())
+        dispatcher = numba.njit(loop, nogil=True, error_model="numpy")
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            dispatcher.enable_caching()
+    return dispatcher
 
-    return numba.njit(loop, nogil=True, cache=True, error_model="numpy")
+
+@cache
+def _numba() -> Any:
+    try:
+        import numba.extending
+    except ImportError:  # also where another package brought a Numba that refuses this NumPy
+        return None
+    if hasattr(os, "register_at_fork"):
+        # A child forked while another thread compiles would wait for this lock for ever.
+        lock = numba.core.compiler_lock.global_compiler_lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return numba

@@ -5,12 +5,18 @@ from types import ModuleType
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp
+from gpuboost.backends.cpu.jit import formula
 from gpuboost.layout import TAME_EXP_LIMIT, Link
 
 
 def logistic(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities of the negative and the positive class."""
-    ratio = portable_exp(-np.abs(scores))
+    return odds(scores, portable_exp(-np.abs(scores)))
+
+
+@formula
+def odds(scores: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`logistic`, given the ratio of the smaller probability to the larger."""
     large = 1.0 / (ratio + 1.0)
     # The same as choosing between `large` and `ratio * large`, without an unpredictable branch.
     is_positive = scores > 0.0

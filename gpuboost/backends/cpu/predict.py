@@ -1,13 +1,18 @@
-"""Twin of predict.cu. Many rows go through many trees at once, one level at a time."""
+"""Twin of predict.cu. Many rows go through many trees at once, one level at a time.
+
+With the `jit` extra, predict_loops.py does the same for each part of the rows.
+"""
 
 from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from gpuboost.backends.cpu import jit, predict_loops
 from gpuboost.backends.cpu.links import apply_link
 from gpuboost.backends.cpu.values import widen
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Table, answer_width
+from gpuboost.caches import kept_with
 from gpuboost.layout import BYTE_VALUES, LEAF, Link
 from gpuboost.lookup import LeafTables
 from gpuboost.tree import Forest
@@ -18,25 +23,40 @@ _CHUNK_CELLS = 2**16
 _READ_CELLS = 2**22
 _LEVELS_BETWEEN_CHECKS = 3
 _TABLE_WALKS = 2**12
+_TABLE_ROWS = 8  # with fewer, a compiled walk is quicker than comparing columns
+_PART_ROWS = 2**13
+_PART_WALKS = 2**19  # a compiled part with so many is worth a thread
+_NO_SCORES, _NO_LEAVES = np.empty((0, 0)), np.empty((0, 0), np.int32)
 
 
 def predict(
     forest: Forest, table: Table, link: Link, start: np.ndarray | None, workers: Workers
 ) -> np.ndarray:
-    outputs, values = forest.output_count, forest.nodes["value"].copy()
+    outputs = forest.output_count
     result = np.empty((table.shape[0], answer_width(link, outputs)))
-    starts = np.broadcast_to(
-        forest.initial_scores if start is None else start, (len(result), outputs)
-    )
+
+    def starting_scores(rows: slice) -> np.ndarray:
+        scores = np.empty((outputs, rows.stop - rows.start))
+        scores.T[...] = forest.initial_scores if start is None else start[rows]
+        return scores
+
+    def add_up_compiled(rows: slice) -> None:
+        scores = starting_scores(rows)
+        _visit_compiled(forest, table, rows, scores, _NO_LEAVES)
+        jit.compiled(predict_loops.apply_link)(int(link), scores, result[rows])
 
     def add_up(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:
-        scores = starts[rows].T.copy()
+        scores = starting_scores(rows)
         for leaves in leaves_by_rounds:
             for own in values.take(leaves).reshape(-1, *scores.shape):
                 scores += own
         result[rows] = apply_link(link, scores).T
 
-    _visit_chunks(forest, table, add_up, workers)
+    if jit.is_enabled():
+        workers.map(add_up_compiled, _compiled_parts(forest, table, workers))
+    else:
+        values = kept_with(forest, "values", lambda: forest.nodes["value"].copy())
+        _visit_chunks(forest, table, add_up, workers)
     return result
 
 
@@ -44,11 +64,47 @@ def predict_leaves(forest: Forest, table: Table, workers: Workers) -> np.ndarray
     roots = forest.roots
     result = np.empty((table.shape[0], len(roots)), np.int32)
 
+    def store_compiled(rows: slice) -> None:
+        _visit_compiled(forest, table, rows, _NO_SCORES, result[rows])
+
     def store(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:
         result[rows] = np.concatenate(list(leaves_by_rounds)).T - roots
 
-    _visit_chunks(forest, table, store, workers)
+    if jit.is_enabled():
+        workers.map(store_compiled, _compiled_parts(forest, table, workers))
+    else:
+        _visit_chunks(forest, table, store, workers)
     return result
+
+
+def _repays_tables(forest: Forest, row_count: int) -> bool:
+    """A walk's set-up grows with the nodes. A small forest and a few rows never repay the tables."""
+    return row_count * len(forest.tree_sizes) + len(forest.nodes) >= _TABLE_WALKS
+
+
+def _compiled_parts(forest: Forest, table: Table, workers: Workers) -> list[slice]:
+    """Long, since reading one costs a call for each column of a data frame, yet one for each thread
+    where the trees are many."""
+    row_count, feature_count = table.shape
+    part_rows = min(_READ_CELLS // (feature_count + forest.output_count), _PART_ROWS)
+    worthwhile_rows = _PART_WALKS // len(forest.tree_sizes)
+    if row_count > worthwhile_rows:
+        part_rows = min(part_rows, max(worthwhile_rows, -(-row_count // workers.count)))
+    return slices(row_count, max(part_rows, 1))
+
+
+def _visit_compiled(
+    forest: Forest, table: Table, rows: slice, scores: np.ndarray, leaves: np.ndarray
+) -> None:
+    packed = kept_with(forest, "packed", lambda: predict_loops.pack_forest(forest))
+    row_count, tables = rows.stop - rows.start, predict_loops.NO_TABLES
+    if row_count >= _TABLE_ROWS and _repays_tables(forest, table.shape[0]):
+        tables = kept_with(forest, "packed tables", lambda: predict_loops.pack_tables(forest))
+    # Always a copy, so that one compiled loop serves every dtype, layout and read-only array.
+    cells = to_host(table.read(rows)).astype(np.float64, "F" if table.by_column else "C")
+    jit.compiled(predict_loops.visit_trees)(
+        cells.ravel("K"), row_count, table.by_column, scores, leaves, *packed, *tables
+    )
 
 
 def _visit_chunks(
@@ -58,10 +114,12 @@ def _visit_chunks(
     workers: Workers,
 ) -> None:
     row_count, feature_count = table.shape
-    # A walk's set-up grows with the nodes. A small forest and a few rows never repay the tables.
-    work = row_count * len(forest.tree_sizes) + len(forest.nodes)
-    tables = forest.leaf_tables if work >= _TABLE_WALKS else None
-    finder = _Lookup(forest, tables, feature_count) if tables else _Walker(forest, feature_count)
+    tables = forest.leaf_tables if _repays_tables(forest, row_count) else None
+    finder: _Lookup | _Walker
+    if tables:
+        finder = kept_with(forest, "lookup", lambda: _Lookup(forest, tables, feature_count))
+    else:
+        finder = kept_with(forest, "walker", lambda: _Walker(forest, feature_count))
     chunk_rows = max(min(_CHUNK_CELLS // feature_count, _WALKS // forest.output_count), 1)
 
     def visit_part(part: slice) -> None:
@@ -71,7 +129,7 @@ def _visit_chunks(
             visit(rows, finder.leaves(widen(cells[chunk])))
 
     # Reading a part costs a call for each column of a data frame.
-    part_rows = max(chunk_rows, min(_READ_CELLS // feature_count, 2**13))
+    part_rows = max(chunk_rows, min(_READ_CELLS // feature_count, _PART_ROWS))
     workers.map(visit_part, slices(row_count, part_rows))
 
 
@@ -122,17 +180,16 @@ def _comparisons(
     return columns, np.where(features != LEAF, thresholds, np.nan)
 
 
-def _tree_batches(forest: Forest, row_count: int) -> list[slice]:
+def _tree_batches(tree_count: int, outputs: int, row_count: int) -> list[slice]:
     """Of whole rounds."""
-    outputs = forest.output_count
-    return slices(len(forest.tree_sizes), max(_WALKS // (outputs * row_count), 1) * outputs)
+    return slices(tree_count, max(_WALKS // (outputs * row_count), 1) * outputs)
 
 
 class _Lookup:
     """Asks every row all of a tree's questions, so that it compares whole columns."""
 
     def __init__(self, forest: Forest, tables: LeafTables, feature_count: int) -> None:
-        self._forest, self._tables = forest, tables
+        self._outputs, self._tables = forest.output_count, tables
         self._columns, self._thresholds = _comparisons(forest, tables.questions, feature_count)
         has_subset = forest.nodes["has_subset"][tables.questions].any()
         self._subsets = _Subsets(forest) if has_subset else None
@@ -140,7 +197,7 @@ class _Lookup:
     def leaves(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """As `_Walker.leaves`."""
         tables, columns = self._tables, np.ascontiguousarray(_doubled(rows).T)
-        for trees in _tree_batches(self._forest, len(rows)):
+        for trees in _tree_batches(len(tables.questions), self._outputs, len(rows)):
             answers = np.zeros((trees.stop - trees.start, len(rows)), np.uint16)
             for bit in reversed(range(tables.question_counts[trees].max())):
                 values = columns.take(self._columns[trees, bit], axis=0)
@@ -164,7 +221,7 @@ class _Walker:
 
     def __init__(self, forest: Forest, feature_count: int) -> None:
         nodes = forest.nodes
-        self._forest, self._roots = forest, forest.roots
+        self._outputs, self._roots = forest.output_count, forest.roots
         self._is_split = nodes["feature"] != LEAF
         self._columns, self._thresholds = _comparisons(forest, slice(None), feature_count)
         self._rights = np.where(self._is_split, forest.left_children + 1, np.arange(len(nodes)))
@@ -174,7 +231,7 @@ class _Walker:
         """For a few rounds at a time, the nodes reached, as (trees, rows)."""
         doubled = _doubled(rows)
         row_starts = np.arange(len(rows)) * doubled.shape[1]
-        for trees in _tree_batches(self._forest, len(rows)):
+        for trees in _tree_batches(len(self._roots), self._outputs, len(rows)):
             roots = self._roots[trees]
             leaves = self._walk(
                 doubled.ravel(), np.repeat(roots, len(rows)), np.tile(row_starts, len(roots))

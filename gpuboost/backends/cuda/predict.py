@@ -6,15 +6,18 @@ import numpy as np
 
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.kernels import Launcher, upload_records
+from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.transfer import CHUNK_BYTES, Uploader
 from gpuboost.backends.protocol import Array, Table, answer_width
-from gpuboost.layout import LEAF, ForestNode, Link
+from gpuboost.layout import LEAF, TREES_PER_PASS, WARP_SIZE, ForestNode, Link
 from gpuboost.lookup import LeafTables
 from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import slices
 
 _QUESTIONS_PER_STEP = 1.2
+_MOST_SHARED_BYTES = 2**15  # beyond it, too few blocks fit a multiprocessor
+_BLOCKS_PER_MULTIPROCESSOR = 32
 
 
 def predict(
@@ -26,11 +29,11 @@ def predict(
     start: Array | None,
     on_host: bool,
 ) -> Array:
-    cupy, outputs, model = runtime.import_cupy(), forest.output_count, _upload(forest)
+    cupy, outputs, model = runtime.import_cupy(), forest.output_count, _on_card(forest)
     result = (np if on_host else cupy).empty((table.shape[0], answer_width(link, outputs)), "f8")
     for part in _parts(result):
         scores = cupy.empty((part.stop - part.start, outputs), np.float64)
-        scores[...] = cupy.asarray(forest.initial_scores if start is None else start[part])
+        scores[...] = model["initial_scores"] if start is None else cupy.asarray(start[part])
         for chunk in uploader.chunks(table, part):
             _walk(launcher, model | chunk | {"scores": scores[chunk["first_row"] :]})
         _deliver(apply_link(launcher, link, scores), result[part])
@@ -40,7 +43,7 @@ def predict(
 def predict_leaves(
     launcher: Launcher, uploader: Uploader, forest: Forest, table: Table, on_host: bool
 ) -> Array:
-    cupy, tree_count, model = runtime.import_cupy(), len(forest.tree_sizes), _upload(forest)
+    cupy, tree_count, model = runtime.import_cupy(), len(forest.tree_sizes), _on_card(forest)
     result = (np if on_host else cupy).empty((table.shape[0], tree_count), np.int32)
     for part in _parts(result):
         leaves = cupy.empty((part.stop - part.start, tree_count), np.int32)
@@ -68,8 +71,17 @@ def _parts(result: Array) -> list[slice]:
 
 
 def _walk(launcher: Launcher, arguments: dict[str, Any]) -> None:
-    layers = arguments["output_count"]
-    launcher.over("predict.predict_scores", arguments["length"], arguments, layers=layers)()
+    feature_count, line_bytes = arguments["matrix"].shape[1], 8 * WARP_SIZE
+    fits = (TREES_PER_PASS + feature_count) * line_bytes <= _MOST_SHARED_BYTES
+    staged_count = feature_count if fits else 0
+    most_blocks = _BLOCKS_PER_MULTIPROCESSOR * launcher.limits.multiprocessors
+    launcher.blocks(
+        "predict.predict_scores",
+        min(-(-arguments["length"] // WARP_SIZE), most_blocks),
+        arguments | {"staged_count": staged_count},
+        layers=arguments["output_count"],
+        shared_bytes=(TREES_PER_PASS + staged_count) * line_bytes,
+    )()
 
 
 def _deliver(answer: Array, target: Array) -> None:
@@ -79,12 +91,17 @@ def _deliver(answer: Array, target: Array) -> None:
         target[...] = answer
 
 
+def _on_card(forest: Forest) -> dict[str, Any]:
+    return resident(forest, "forest", lambda: _upload(forest))
+
+
 def _upload(forest: Forest) -> dict[str, Any]:
     cupy, packed = runtime.import_cupy(), _pack(forest)
     return _upload_tables(forest.leaf_tables, packed) | {
         "nodes": upload_records(packed),
         "roots": cupy.asarray(forest.roots.astype(np.int32)),
         "subset_levels": cupy.asarray(forest.subset_levels),
+        "initial_scores": cupy.asarray(forest.initial_scores),
         "round_count": forest.round_count,
         "output_count": forest.output_count,
         "scores": None,
