@@ -42,9 +42,7 @@ class Cases:
         random = np.random.default_rng(0)
         for name, count in zip(self.numbers, _LEVEL_COUNTS, strict=False):
             # Shuffled quantiles, so that the levels tell something and their order does not.
-            codes = ((self.numbers[name].rank(method="first") - 1) * count / len(self.y)).astype(
-                int
-            )
+            codes = self.numbers[name].to_numpy().argsort().argsort() * count // len(self.y)
             self.text[name] = np.char.add("level ", random.permutation(count).astype(str))[codes]
         names = self.numbers.columns[: len(_LEVEL_COUNTS)]
         self.categories = self.text.astype(dict.fromkeys(names, "category"))

@@ -9,9 +9,11 @@ import numpy as np
 from gpuboost.backends.memory import module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import backend_beside, backend_for_prediction
+from gpuboost.backends.tour import tour_of
 from gpuboost.data.arrays import as_columns, open_data
 from gpuboost.data.frames import Frame
 from gpuboost.data.schema import Schema
+from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import bounded_numbers
 from gpuboost.hints import check_value
@@ -40,6 +42,9 @@ class Model(Protocol):
 
     @property
     def averaged(self) -> bool: ...
+
+    @property
+    def encoding(self) -> Encoding: ...
 
     def table_of(self, data: Frame | BaseTable, name: str) -> BaseTable: ...
 
@@ -102,6 +107,20 @@ class Batch:
         if isinstance(self._data, Frame):
             return self._by_slabs(answer, len(forest.tree_sizes))
         return answer(_ALL)
+
+    def shap_values(self, init_score: Any) -> Array:
+        model, table = self._model, self._table(_ALL)
+        forest, start = model.forest, self._start(table, self._offsets(init_score), _ALL)
+        scale = 1 / forest.round_count if model.averaged else 1.0
+        tour = tour_of(forest)
+        credits = model.encoding.credits(model.schema.feature_count, forest.used_features, scale)
+        backend = backend_for_prediction(self._device, table, tour.walks, self._n_jobs)
+        with backend.session(), phase("shap"):
+            values = backend.shap_values(tour, credits, table.beside(backend), table.card is None)
+        with module_on(table.card) as xp:
+            base = xp.asarray(forest.initial_scores) if start is None else start
+            values[:, :, -1] = base + xp.asarray(scale * tour.expected_sums)
+        return values[:, 0] if forest.output_count == 1 else values
 
     def _by_slabs(self, answer: Callable[[slice], Array], width: int) -> Array:
         row_count = self._data.shape[0]

@@ -15,7 +15,7 @@ _inherited: list[Any] = []
 def kept_with(owner: object, key: Hashable, make: Callable[[], Value]) -> Value:
     """The value must not refer to its owner, which would then never die.
 
-    There is no lock that a fork could leave held. Threads that race each make one, and use the first.
+    A fork could leave a lock held, so threads that race each make a value, and all use the first.
     """
     if (values := _by_owner.get(id(owner))) is None:
         values = _by_owner.setdefault(id(owner), {})

@@ -140,9 +140,11 @@ def test_only_the_callers_arrays_are_held_after_a_fit_on_them(emulator):
     assert emulator.devices[0].held_bytes == before < emulator.devices[0].peak_bytes
 
 
-def test_nothing_is_held_after_predicting_a_host_batch(emulator):
+def test_nothing_but_the_model_is_held_after_predicting_a_host_batch(emulator):
     model = estimator(n_estimators=2).fit(*table()).set_params(device="cuda")
     model.predict(table(rows=MIN_GPU_WALKS // 2)[0])
+    assert emulator.devices[0].held_bytes < 2**14
+    del model
     assert_all_given_back(emulator.devices[0])
 
 

@@ -4,7 +4,6 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu.jit import formula
 from gpuboost.layout import (
     EXP_LIMIT,
     EXPONENT_BIAS,
@@ -27,7 +26,6 @@ def portable_exp(x: np.ndarray, xp: ModuleType = np) -> np.ndarray:
     return exp_remainder(x, twos) * power_of_two
 
 
-@formula
 def exp_remainder(x: np.ndarray, twos: np.ndarray) -> np.ndarray:
     """exp(x) / 2^twos, for the `twos` that brings it nearest to 1."""
     r = (x - twos * LN2_HIGH) - twos * LN2_LOW

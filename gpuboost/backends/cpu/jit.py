@@ -8,33 +8,24 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from typing import Any, TypeVar
-
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_formulas: list[Callable[..., Any]] = []
+from typing import Any
 
 
 def is_enabled() -> bool:
     return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _numba() is not None
 
 
-def formula(function: Function) -> Function:
-    """Lets compiled loops call a function, which stays as it is for NumPy.
-
-    Numba's cache watches only the loop's own file, so touch that after editing a formula.
-    """
-    _formulas.append(function)
-    return function
-
-
 @cache
-def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """It releases the GIL, so threads can share the work. Numba is imported at first use."""
+def compiled(loop: Callable[..., Any], *formulas: Callable[..., Any]) -> Callable[..., Any]:
+    """It releases the GIL, so threads can share the work. Numba is imported at first use.
+
+    `formulas` are the plain functions that the loop calls. Numba's cache watches only the loop's
+    own file, so touch that after editing a formula elsewhere.
+    """
     numba = _numba()
     with numba.core.compiler_lock.global_compiler_lock:
-        while _formulas:
-            numba.extending.register_jitable(error_model="numpy")(_formulas.pop())
+        for formula in formulas:
+            numba.extending.register_jitable(error_model="numpy")(formula)
         dispatcher = numba.njit(loop, nogil=True, error_model="numpy")
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             dispatcher.enable_caching()

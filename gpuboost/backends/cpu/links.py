@@ -5,7 +5,6 @@ from types import ModuleType
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp
-from gpuboost.backends.cpu.jit import formula
 from gpuboost.layout import TAME_EXP_LIMIT, Link
 
 
@@ -14,7 +13,6 @@ def logistic(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return odds(scores, portable_exp(-np.abs(scores)))
 
 
-@formula
 def odds(scores: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """`logistic`, given the ratio of the smaller probability to the larger."""
     large = 1.0 / (ratio + 1.0)

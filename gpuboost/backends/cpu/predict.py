@@ -43,7 +43,8 @@ def predict(
     def add_up_compiled(rows: slice) -> None:
         scores = starting_scores(rows)
         _visit_compiled(forest, table, rows, scores, _NO_LEAVES)
-        jit.compiled(predict_loops.apply_link)(int(link), scores, result[rows])
+        link_loop = jit.compiled(predict_loops.apply_link, *predict_loops.LINK_FORMULAS)
+        link_loop(int(link), scores, result[rows])
 
     def add_up(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:
         scores = starting_scores(rows)
@@ -78,7 +79,7 @@ def predict_leaves(forest: Forest, table: Table, workers: Workers) -> np.ndarray
 
 
 def _repays_tables(forest: Forest, row_count: int) -> bool:
-    """A walk's set-up grows with the nodes. A small forest and a few rows never repay the tables."""
+    """A walk's set-up grows with the nodes. A small forest and a few rows repay no tables."""
     return row_count * len(forest.tree_sizes) + len(forest.nodes) >= _TABLE_WALKS
 
 

@@ -11,7 +11,6 @@ import numpy as np
 from numpy import int64, uint32, uint64
 
 from gpuboost.backends.cpu.arithmetic import exp_remainder
-from gpuboost.backends.cpu.jit import formula
 from gpuboost.backends.cpu.links import odds
 from gpuboost.layout import (
     BYTE_VALUES,
@@ -52,7 +51,7 @@ class PackedForest(NamedTuple):
     subsets: np.ndarray
     """Beside the nodes, or empty if none has one."""
     filters: np.ndarray
-    """For each subset, a bit for the low byte of each level. The first is empty, for other nodes."""
+    """For each subset, a bit for the low byte of each level. Other nodes share an empty one."""
     levels: np.ndarray
 
 
@@ -137,7 +136,7 @@ def visit_trees(
     table_leaves: np.ndarray,
     entry_values: np.ndarray,
 ) -> None:
-    """Adds the trees to `scores`, (outputs, rows), or if that is empty fills `leaves`, (rows, trees).
+    """Adds the trees to `scores`, (outputs, rows), or else fills `leaves`, (rows, trees).
 
     `cells` is a flat matrix of float64. The other arguments are a `PackedForest` and `PackedTables`
     spread out, since Numba takes microseconds to recognise a named tuple.
@@ -263,13 +262,15 @@ def visit_trees(
                 origin += length
 
 
-@formula
 def _exp(x: Any) -> Any:
     """`arithmetic.portable_exp` of one number."""
     x = min(max(x, -EXP_LIMIT), EXP_LIMIT)
     twos = np.rint(x * INVERSE_LN2)
     power_of_two = int64((int64(twos) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64)
     return exp_remainder(x, twos) * power_of_two
+
+
+LINK_FORMULAS = _exp, exp_remainder, odds
 
 
 def apply_link(link: int, scores: np.ndarray, answers: np.ndarray) -> None:
