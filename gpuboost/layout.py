@@ -125,6 +125,8 @@ FLUSH_ROWS = 2 ** (31 - LIMB_BITS)
 DIRECT_ROWS = 64  # up to this many rows skip the shared table
 BUILD_OVERHEAD = 1024  # what one flush of the table costs, counted in rows
 MIN_SPAN = 2048  # the least work that is worth a block
+TREES_IN_FLIGHT = 4  # for each thread of a prediction
+TREES_PER_PASS = TREES_IN_FLIGHT * ROW_THREADS // WARP_SIZE
 
 
 def _record(**fields: str | np.dtype) -> np.dtype:
@@ -235,4 +237,23 @@ ForestNode = _record(
     payload="i8",
     question="i4",  # 4 * feature + 2 * whether it has a subset + whether missing goes left, or LEAF
     left="i4",
+)
+
+# A split as TreeSHAP needs it. backends/tour.py says what the shares and the slots are.
+Fork = _record(
+    threshold="f8",
+    left_share="f8",
+    earlier_share="f8",
+    left_value="f8",  # 0 unless the child is a leaf
+    right_value="f8",
+    first_level="i8",  # of its subset
+    subset_size="i4",  # NONE if it has a threshold
+    place="u4",  # of its feature, among those that the forest uses
+    slot="u4",
+    earlier_slot="u4",
+    missing_left="u1",
+    left_forks="u1",  # whether the child is a split
+    right_forks="u1",
+    is_repeat="u1",  # whether an ancestor splits on the same feature
+    left_slot="u4",  # the right child's follows it
 )

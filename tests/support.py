@@ -3,6 +3,7 @@
 import re
 import sys
 from contextlib import ExitStack, contextmanager
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from types import SimpleNamespace
@@ -10,11 +11,12 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost import layout, limits
+from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
+from gpuboost.backends.cpu import shap as cpu_shap
 from gpuboost.backends.cuda import (
     binning,
     budget,
@@ -46,6 +48,7 @@ BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 GRID_ROWS = cpu_binning._GRID_STEPS
 """From so many rows on, NumPy finds bins by a lookup grid."""
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
+JIT_GAIN = selection._JIT_GAIN
 # The sizes at which a kernel takes another warp, block, chunk or path.
 ROW_LIMITS = {
     layout.WARP_SIZE,
@@ -100,9 +103,20 @@ def predicting_by(way):
     least_walks, most_questions = (0, 1e9) if way == "table" else (np.inf, -1)
     with (
         patch.object(cpu_predict, "_TABLE_WALKS", least_walks),
+        patch.object(cpu_predict, "_TABLE_ROWS", 1),
         patch.object(predict, "_QUESTIONS_PER_STEP", most_questions),
+        patch.object(predict, "_on_card", predict._upload),  # or an earlier choice would stay
     ):
         yield
+
+
+def slabs_of(rows):
+    """Makes a host batch go in slabs of at most so many rows."""
+    return patch.multiple(batch, _SLAB_SCORES=1, _LEAST_SLAB_ROWS=rows)
+
+
+def cached_owner_count():
+    return len(caches._by_owner)
 
 
 def used_features_of(model):
@@ -186,6 +200,8 @@ def _fresh_process():
         probe.ask_driver.cache_clear()
         selection._warn_once.cache_clear()
         runtime._pools_in_use.clear()
+        for values in list(caches._by_owner.values()):
+            values.clear()
 
     forget()
     try:
@@ -196,9 +212,16 @@ def _fresh_process():
 
 
 @contextmanager
-def emulated(**options):
-    """`emulate`, with nothing carried over from or to another card."""
-    with _fresh_process(), emulate(**options) as machine:
+def emulated(*, jit_gain=1, **options):
+    """`emulate`, with nothing carried over from or to another card.
+
+    Host batches go to it from `MIN_GPU_WALKS` on even with jit, since larger ones take long.
+    """
+    with (
+        _fresh_process(),
+        emulate(**options) as machine,
+        patch.object(selection, "_JIT_GAIN", jit_gain),
+    ):
         yield machine
 
 
@@ -281,6 +304,30 @@ def recorded_samples():
 
     with patch.object(Ensemble, "_prepare_round", recording):
         yield samples
+
+
+# SHAP values
+
+
+def always_on_gpu():
+    """No host batch is too small for the trip."""
+    return patch.object(selection, "MIN_GPU_WALKS", 0)
+
+
+def shap_batches(cells):
+    return patch.object(cpu_shap, "_BATCH_CELLS", cells)
+
+
+def with_empty_branch(model):
+    """A copy in which no training row went right at the first root, as a file may have it."""
+    forest, copied = model.booster_.forest, copy(model)
+    nodes, pending = forest.nodes.copy(), [2]
+    nodes["count"][0] = nodes["count"][1]
+    while pending:
+        nodes["count"][own := pending.pop()] = 0
+        pending += [] if is_leaf(nodes[own]) else [nodes["left"][own], nodes["left"][own] + 1]
+    copied.booster_ = replace(model.booster_, forest=replace(forest, nodes=nodes))
+    return copied
 
 
 # Ordered boosting

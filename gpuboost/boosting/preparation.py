@@ -208,6 +208,8 @@ def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) ->
         return None
     if isinstance(source, Unbinned):
         sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
+        # Copies, so that what is uploaded for them does not stay on the card after the fit.
+        start = replace(start, forest=replace(start.forest), encoding=replace(start.encoding))
         table = start.table_of(source.data, "init_model").beside(backend).take(targets.rows)
         return backend.predict(start.forest, table, Link.IDENTITY, sums.T, False).T.copy()
     binning = setup.binning

@@ -10,7 +10,11 @@ from gpuboost.layout import TAME_EXP_LIMIT, Link
 
 def logistic(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities of the negative and the positive class."""
-    ratio = portable_exp(-np.abs(scores))
+    return odds(scores, portable_exp(-np.abs(scores)))
+
+
+def odds(scores: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`logistic`, given the ratio of the smaller probability to the larger."""
     large = 1.0 / (ratio + 1.0)
     # The same as choosing between `large` and `ratio * large`, without an unpredictable branch.
     is_positive = scores > 0.0
