@@ -46,7 +46,10 @@ def assert_reproduced(booster, X, *, transformed=False):
     assert_close(theirs.predict(given, raw_score=True), scores)
     assert_close(theirs.predict(given), answers)
     contributions = theirs.predict(given, pred_contrib=True)
-    assert_close(contributions.reshape(*scores.shape, -1).sum(axis=-1), scores)
+    contributions = contributions.reshape(*scores.shape, -1)
+    assert_close(contributions.sum(axis=-1), scores)
+    if not transformed:
+        assert_close(contributions, booster.shap_values(X), 1e-9)
     if isinstance(given, np.ndarray):
         Path("model.txt").write_text(booster.to_lightgbm(transformed=transformed), "utf-8")
         model = treelite.frontend.load_lightgbm_model("model.txt")
@@ -65,7 +68,7 @@ def assert_needs_transform(booster, X, *phrases):
 
 
 def probes(booster, X, odd_values=ODD_VALUES):
-    """X, and its rows with a column on, just under or just over each threshold, or at odd values."""
+    """X, and its rows with a column on or just beside each threshold, or at odd values."""
     nodes = pd.DataFrame(booster.trees_to_table()).dropna(subset="threshold")
     parts, rng = [X], np.random.default_rng(0)
     for name, own in nodes.groupby("feature").threshold:
@@ -241,7 +244,11 @@ def test_a_column_that_mixes_numbers_and_text():
         ([0, 1, 2.5], "the level 2.5"),
         ([1, 2, 10**9], "the level 1000000000"),
         (pd.date_range("2020-01-01", periods=3), "dates"),
-        (pd.IntervalIndex.from_breaks([-np.inf, 0, 1.5, 2]), "intervals"),
+        (pd.IntervalIndex.from_breaks([-np.inf, 0, 1.5, 2]), "an interval"),
+        (pd.period_range("2020-01", periods=3, freq="M"), "a period"),
+        (pd.period_range("2020-01", periods=3, freq="Q"), "a period"),
+        (pd.period_range("2020-01", periods=3, freq="W"), "a period"),
+        ([b"a", b"b", b"c"], "bytes"),
     ],
 )
 def test_levels_that_lightgbm_would_misread_need_the_transform(levels, phrase):
@@ -306,6 +313,18 @@ def test_the_transformed_columns_hold_what_their_names_say():
     assert np.array_equal(booster.transform(reordered), found)
     with pytest.raises(ValueError, match="lacks the column"):
         booster.transform(X.drop(columns="x"))
+
+
+def test_statistics_of_combinations_and_of_very_many_classes_have_names():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(0, 12, (3000, 2)), columns=["a", "b"]).astype("category")
+    cell = X.a.astype(int) * 12 + X.b.astype(int)
+    booster = regressor(X, rng.normal(size=144)[cell], categorical_encoding="ordered")
+    assert "mean target by a + b" in booster.transformed_names()
+    assert_reproduced(booster, X, transformed=True)
+    model = GPUBoostClassifier(n_estimators=1, num_leaves=2, categorical_encoding="ordered")
+    names = model.fit(X[["a"]], cell // 4).booster_.feature_names()
+    assert names[-1] == "share of common class 31 by a"
 
 
 def test_a_transform_on_the_gpu_stays_there_with_the_same_bits(gpu):

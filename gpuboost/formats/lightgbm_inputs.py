@@ -16,7 +16,12 @@ ZERO_BAND = float(np.float32(1e-35))
 """LightGBM reads a value of at most this size as 0."""
 
 _MAX_CODE = 2**17  # each split has a bit for every code up to its largest
-_INTERVAL = re.compile(r"[(\[][^,]*(\d|inf), [^,]*(\d|inf)[)\]]")
+# A model keeps only the text of these levels, and LightGBM would not match a frame's objects to it.
+_OBJECTS = {
+    "an interval": re.compile(r"[(\[][^,]*(\d|inf), [^,]*(\d|inf)[)\]]"),
+    "a period": re.compile(r"\d{4}(Q[1-4]|-(0[1-9]|1[0-2])(-\d\d[/ ][-\d:]+)?)"),
+    "bytes": re.compile(r"""b(['"]).*\1"""),
+}
 
 
 class InexpressibleError(ValueError):
@@ -46,8 +51,9 @@ def own_inputs(forest: Forest, schema: Schema) -> Inputs:
             raise InexpressibleError(
                 f"{schema.label(feature)} holds {kind.value}, which LightGBM does not read."
             )
-    # A threshold of 0 is what any column gets whose values lie evenly around it.
-    for split in splits[is_in_zero_band(splits) & (splits["threshold"] != 0)][:1]:
+    # A threshold of 0 passes, since it is no sign of tiny values: a column of -1 and 1 gets it.
+    if len(tiny := splits[is_in_zero_band(splits) & (splits["threshold"] != 0)]):
+        split = tiny[0]
         raise InexpressibleError(
             f"{schema.label(int(split['feature']))} is split at {split['threshold']:g}, but "
             f"LightGBM reads every value within ±{ZERO_BAND:g} as 0."
@@ -73,15 +79,16 @@ def _fault_of(levels: Levels) -> str | None:
     limit = max(_MAX_CODE, 2 * len(levels))
     for level in levels.values:
         if isinstance(level, str):
-            if _INTERVAL.fullmatch(level):
-                return f"intervals such as {level} as levels, which LightGBM's format cannot hold"
+            for thing, pattern in _OBJECTS.items():
+                if pattern.fullmatch(level):
+                    return f"the level {level!r}. If that is {thing}, LightGBM cannot match it"
         elif not (isinstance(level, int) and 0 <= level < limit):
             return (
                 f"the level {level!r}, but numbered levels are exported as LightGBM's codes, "
                 f"which must be whole numbers from 0 to {limit - 1:,}"
             )
     if levels.has_times:
-        return "dates or durations as levels, which LightGBM's format cannot hold"
+        return "levels that read as dates or durations, which LightGBM cannot match"
     return None
 
 
