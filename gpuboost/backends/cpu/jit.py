@@ -1,24 +1,47 @@
-"""The `jit` extra: compiles loops with Numba, where it is installed."""
+"""The `jit` extra: compiles loops with Numba, where it is installed.
+
+Loops release the GIL and run on `workers`. Numba's own threading layers are never started, since
+whether they survive threads and forks depends on what else is installed.
+"""
 
 import os
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cache
-from importlib.util import find_spec
 from typing import Any
 
 
 def is_enabled() -> bool:
-    return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _is_installed()
+    return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _numba() is not None
 
 
 @cache
-def _is_installed() -> bool:
-    return find_spec("numba") is not None
+def compiled(loop: Callable[..., Any], *formulas: Callable[..., Any]) -> Callable[..., Any]:
+    """It releases the GIL, so threads can share the work. Numba is imported at first use.
+
+    `formulas` are the plain functions that the loop calls. Numba's cache watches only the loop's
+    own file, so touch that after editing a formula elsewhere.
+    """
+    numba = _numba()
+    with numba.core.compiler_lock.global_compiler_lock:
+        for formula in formulas:
+            numba.extending.register_jitable(error_model="numpy")(formula)
+        dispatcher = numba.njit(loop, nogil=True, error_model="numpy")
+        with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
+            dispatcher.enable_caching()
+    return dispatcher
 
 
 @cache
-def compiled(loop: Callable[..., Any]) -> Callable[..., Any]:
-    """It releases the GIL, so threads can share the work. Numba is imported at first use."""
-    import numba
-
-    return numba.njit(loop, nogil=True, cache=True, error_model="numpy")
+def _numba() -> Any:
+    try:
+        import numba.extending
+    except ImportError:  # also where another package brought a Numba that refuses this NumPy
+        return None
+    if hasattr(os, "register_at_fork"):
+        # A child forked while another thread compiles would wait for this lock for ever.
+        lock = numba.core.compiler_lock.global_compiler_lock
+        os.register_at_fork(
+            before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
+        )
+    return numba
