@@ -12,6 +12,8 @@ from gpuboost.errors import prefixed_errors
 
 _LARGEST = 1e200  # times any weight, this is still finite
 
+SCORE_SUFFIX = "_score"  # as scikit-learn names the metrics in which higher is better
+
 
 def custom_derivatives(
     backend: Backend, function: Callable[..., Any], problem: Problem, round_number: int
@@ -58,7 +60,7 @@ def custom_metric(
     named = function if hasattr(function, "__name__") else getattr(function, "func", function)
     name = getattr(named, "__name__", type(named).__name__)
     if not (isinstance(answer, tuple) and len(answer) == 3):
-        answer = name, answer, name.endswith("_score")  # as scikit-learn names them
+        answer = name, answer, name.endswith(SCORE_SUFFIX)
     where, value = f"In round {round_number}, the metric {answer[0]}", answer[1]
     if not hasattr(value, "__float__") or getattr(value, "shape", ()) != ():
         found = f"{type(value).__name__} of shape {getattr(value, 'shape', 'unknown')}"

@@ -15,7 +15,7 @@ from gpuboost.backends.queries import Queries
 from gpuboost.data.targets import Targets
 from gpuboost.foreign import advice_on_value
 from gpuboost.layout import Link, Loss
-from gpuboost.objectives.custom import custom_metric
+from gpuboost.objectives.custom import SCORE_SUFFIX, custom_metric
 from gpuboost.objectives.objective import Objective, check_tweedie_targets, loss_named
 from gpuboost.objectives.refit import to_units
 from gpuboost.params import Params
@@ -26,7 +26,8 @@ NDCG_DEPTH = 10
 _NDCG = re.compile(r"ndcg(?:@([1-9][0-9]{0,9}))?")
 _OF_NUMBERS = ("squared_error", "rmse", "absolute_error", "mae", "huber", "quantile")
 _OF_RATES = ("poisson", "gamma", "tweedie")
-_OF_CLASSES = ("log_loss", "error", "auc", "average_precision")
+_AREAS = ("auc", "average_precision")
+_OF_CLASSES = ("log_loss", "error", *_AREAS)
 _LOSS_OF = {"rmse": "squared_error", "mae": "absolute_error", "error": "error_rate"}
 
 
@@ -34,6 +35,11 @@ class Result(NamedTuple):
     name: str
     value: float
     higher_is_better: bool
+
+
+def rises_with_quality(name: str) -> bool:
+    """As far as a metric's name tells, which is all that a trained model keeps of it."""
+    return name in _AREAS or bool(_NDCG.fullmatch(name)) or name.endswith(SCORE_SUFFIX)
 
 
 def chosen_metrics(params: Params, objective: Objective) -> list[str | Callable[..., Any]]:
@@ -86,7 +92,7 @@ class Evaluator:
         if found := _NDCG.fullmatch(metric):
             queries = Queries(xp, targets.queries, targets.values, int(found[1] or 2**62))
             return partial(Evaluator._ndcg, name=metric, ndcg=Ndcg(self._backend, queries, targets))
-        if metric in ("auc", "average_precision"):
+        if metric in _AREAS:
             if len(xp.unique(targets.values)) < self._class_count:
                 raise ValueError(f"The metric {metric} needs rows of every class.")
             return partial(Evaluator._curve_area, name=metric)
