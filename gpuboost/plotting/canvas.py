@@ -4,13 +4,19 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from matplotlib import rcParams
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
-BLUE, ORANGE, GREEN, GREY, INK = "#2a6fb0", "#d9662b", "#3d9270", "#8c8c8c", "#262626"
+BLUE, ORANGE, GREEN, GREY = "#2a6fb0", "#d9662b", "#3d9270", "#8c8c8c"
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 """For each `Text` that holds a user's words."""
 NAME_LENGTH = 40
+
+
+def ink() -> Any:
+    """The colour of the user's style for text, which shows on a dark background too."""
+    return rcParams["text.color"]
 
 
 def axes_for(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
@@ -58,6 +64,7 @@ def distinct_names(values: Sequence[Any], length: int = NAME_LENGTH) -> list[str
 def add_legend(ax: Axes, entries: Sequence[tuple[Artist | tuple, str]], **placement: Any) -> None:
     # The labels come afterwards, since matplotlib may drop those that start with an underscore.
     handles = [handle for handle, _ in entries]
-    legend = ax.legend(handles, [""] * len(entries), frameon=False, fontsize="small", **placement)
+    style: dict[str, Any] = {"fontsize": "small", "edgecolor": "none", "framealpha": 0.9}
+    legend = ax.legend(handles, [""] * len(entries), **style, **placement)
     for text, (_, label) in zip(legend.get_texts(), entries, strict=True):
         text.set(text=label, **LITERAL)

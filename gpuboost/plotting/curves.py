@@ -11,7 +11,7 @@ from gpuboost.boosting.folds import CVResult
 from gpuboost.data.schema import quote_all
 from gpuboost.hints import check_value
 from gpuboost.objectives.metrics import rises_with_quality
-from gpuboost.plotting.canvas import GREY, INK, LITERAL, add_legend, axes_for, shortened
+from gpuboost.plotting.canvas import GREY, LITERAL, add_legend, axes_for, ink, shortened
 from gpuboost.plotting.models import Model, booster_of
 
 
@@ -46,11 +46,11 @@ def plot_learning_curves(
     if not np.isnan(last).all():
         rises = rises_with_quality(metric) if higher_is_better is None else higher_is_better
         best = int(np.nanargmax(last) if rises else np.nanargmin(last))
-        (dot,) = ax.plot(best + 1, last[best], "o", color=INK, label="best round")
+        (dot,) = ax.plot(best + 1, last[best], "o", color=ink(), label="best round")
         extreme = "highest" if rises else "lowest"
         entries.append((dot, f"best round: {best + 1:,} ({extreme}, {last[best]:.5g})"))
     if kept < len(last):
-        line = ax.axvline(kept, color=INK, linestyle="--", linewidth=0.8, label="rounds kept")
+        line = ax.axvline(kept, color=ink(), linestyle="--", linewidth=0.8, label="rounds kept")
         entries.append((line, f"rounds kept: {kept:,}"))
 
     ax.xaxis.set_major_locator(MaxNLocator("auto", integer=True, min_n_ticks=1, steps=[1, 2, 5]))

@@ -6,7 +6,7 @@ from matplotlib.ticker import PercentFormatter
 from gpuboost.booster import Booster
 from gpuboost.params import ImportanceType
 from gpuboost.plotting.canvas import BLUE, LITERAL, NAME_LENGTH, axes_with_rows
-from gpuboost.plotting.models import Model, booster_of, column_names, leading_columns
+from gpuboost.plotting.models import Model, booster_of, column_labels, leading_columns
 
 _MEASURES = {"gain": "the gain", "split": "the splits", "cover": "the hessians at splits"}
 
@@ -27,7 +27,7 @@ def plot_importance(
     booster = booster_of(model)
     if kind is None:
         kind = "gain" if isinstance(model, Booster) else model.importance_type
-    amounts, names = booster.feature_importances(kind), column_names(booster, name_length)
+    amounts, names = booster.feature_importances(kind), column_labels(booster, name_length)
     shown = leading_columns(amounts, max_features)
     shares = amounts[shown] / amounts.sum()
 

@@ -7,6 +7,7 @@ import numpy as np
 from gpuboost.booster import Booster
 from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator
+from gpuboost.formats.questions import column_names
 from gpuboost.hints import Range, check_value
 from gpuboost.plotting.canvas import distinct_names
 
@@ -32,11 +33,13 @@ def running_options(model: Model) -> dict[str, Any]:
     return {"device": model.device, "n_jobs": model.n_jobs}
 
 
-def column_names(booster: Booster, name_length: int) -> list[str]:
+def check_name_length(name_length: int) -> None:
     check_value("name_length", name_length, Annotated[int, Range(5)])
-    schema = booster.schema
-    names = schema.names or [f"column {own}" for own in range(schema.feature_count)]
-    return distinct_names(names, name_length)
+
+
+def column_labels(booster: Booster, name_length: int) -> list[str]:
+    check_name_length(name_length)
+    return distinct_names(column_names(booster.schema), name_length)
 
 
 def leading_columns(amounts: np.ndarray, max_features: int | None) -> np.ndarray:

@@ -13,11 +13,11 @@ from gpuboost.hints import Range, check_value
 from gpuboost.plotting.canvas import (
     BLUE,
     GREY,
-    INK,
     LITERAL,
     ORANGE,
     add_legend,
     axes_for,
+    ink,
     shortened,
 )
 from gpuboost.plotting.models import Model, booster_of, class_number, running_options
@@ -99,7 +99,7 @@ def _wilson_interval(rates: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, 
 def _draw(ax: Axes, found: _Buckets, overall: float) -> None:
     places = np.arange(1, len(found.observed) + 1)
     bars = ax.bar(places, found.observed, color=BLUE, alpha=0.55)
-    ax.vlines(places, *_wilson_interval(found.observed, found.sizes), color=INK, linewidth=0.9)
+    ax.vlines(places, *_wilson_interval(found.observed, found.sizes), color=ink(), linewidth=0.9)
     size = np.clip(120 / len(places), 2, 5)
     (dots,) = ax.plot(places, found.predicted, "o", color=ORANGE, ms=size, label="predicted")
     line = ax.axhline(overall, color=GREY, linestyle="--", linewidth=0.9, label="all rows")

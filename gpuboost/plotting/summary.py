@@ -9,7 +9,6 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
-from gpuboost.backends.memory import to_host
 from gpuboost.booster import Booster
 from gpuboost.data.levels import Levels
 from gpuboost.hints import Range, check_value
@@ -17,20 +16,20 @@ from gpuboost.plotting.canvas import (
     BLUE,
     GREEN,
     GREY,
-    INK,
     LITERAL,
     NAME_LENGTH,
     ORANGE,
     add_legend,
     axes_with_rows,
     distinct_names,
+    ink,
     shortened,
 )
 from gpuboost.plotting.models import (
     Model,
     booster_of,
     class_number,
-    column_names,
+    column_labels,
     leading_columns,
     running_options,
 )
@@ -62,7 +61,7 @@ def plot_shap_summary(
     """
     booster = booster_of(model)
     check_value("max_rows", max_rows, Annotated[int, Range(1)] | None)
-    names = column_names(booster, name_length)
+    names = column_labels(booster, name_length)
     if label is None and booster.classes is not None and len(booster.classes) == 2:
         label = booster.classes.tolist()[1]
     number = None if label is None else class_number(booster, label)
@@ -80,7 +79,7 @@ def plot_shap_summary(
     if effects.ndim == 3:
         _draw_map(ax, booster, strengths[:, shown].T)
         return ax
-    columns = [(to_host(read_column(own)), booster.schema.levels.get(own)) for own in shown.tolist()]
+    columns = [(read_column(own), booster.schema.levels.get(own)) for own in shown.tolist()]
     _draw_swarms(ax, effects[:, shown].T, columns)
     subject = "" if label is None else f" of class {shortened(label, 24)}"
     ax.set_xlabel(f"Effect on the raw score{subject}", **LITERAL)
@@ -193,6 +192,6 @@ def _name_extreme_levels(
             ha="left" if side > 0 else "right",
             va="center",
             fontsize="x-small",
-            color=INK,
+            color=ink(),
             **LITERAL,
         )
