@@ -350,8 +350,11 @@ def test_reading_a_tree_leads_to_the_leaf_that_the_model_finds(policy):
 
 def test_statistics_are_named_in_words_and_long_lists_of_levels_are_cut():
     model = GPUBoostClassifier(**SMALL, categorical_encoding="ordered").fit(X[["town"]], TWO)
-    root = boxes(plot_tree(model))[0].get_text()
-    assert re.fullmatch(r"share of .*yes.* by town <= [\d.]+", root)
+    asked = [own.get_text() for own in boxes(plot_tree(model)).values() if " " in own.get_text()]
+    assert {re.sub(r"[\d.]+$", "", own) for own in asked} == {
+        "rows by town <= ",
+        "share of yes by town <= ",
+    }
     codes = pd.DataFrame({"code": [f"{own % 8}{'x' * 99}" for own in range(1600)]})
     model = GPUBoostRegressor(**SUBSETS).fit(codes, np.arange(1600) % 2)
     root = boxes(plot_tree(model, max_levels=1))[0].get_text()
@@ -520,7 +523,7 @@ def test_partial_dependence_is_displayed_for_classes(binary, multiclass):
         )
         towns = sorted(set(X["town"]))
         means = [model.predict_proba(rows.assign(town=own))[:, column].mean() for own in towns]
-        assert [own.get_height() for own in display.bars_[0, 1]] == pytest.approx(means)
+        assert heights(display.axes_[0, 1]) == pytest.approx(means)
         rising = display.lines_[0, 0].get_ydata()
         assert rising[-1] > rising[0] + 0.2
 

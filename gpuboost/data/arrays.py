@@ -17,6 +17,8 @@ from gpuboost.limits import MAX_FEATURES, MAX_ROWS, require_within
 
 
 def open_data(X: Any, *, min_rows: int, has_categories: bool) -> Frame | BaseTable:
+    if isinstance(X, Frame | BaseTable):  # such as a plot's sample
+        return X
     data = open_frame(X) or (object_frame(X) if has_categories else None)
     if data is None and is_sparse_matrix(X):
         _check_shape(X.shape, min_rows)  # before it costs memory

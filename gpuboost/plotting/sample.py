@@ -1,27 +1,43 @@
-"""The SHAP values of a sample of rows, and what those rows hold."""
+"""A sample of the user's rows, whatever holds them."""
 
-from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from gpuboost.backends.memory import to_host
-from gpuboost.booster import Batch, Booster
+from gpuboost.backends.memory import module_on, to_host
 from gpuboost.data.arrays import open_data
+from gpuboost.data.columns import Column
+from gpuboost.data.frames import Frame
+from gpuboost.data.schema import Schema
+from gpuboost.data.tables import BaseTable
 
 
-def explain_sample(
-    booster: Booster, X: Any, max_rows: int | None, *, device: str, n_jobs: int | None
-) -> tuple[np.ndarray, Callable[[int], np.ndarray]]:
-    """The values without the bias, and a reader of a column's numbers or numbers of levels."""
-    data = open_data(X, min_rows=1, has_categories=bool(booster.schema.kinds))
-    count, rows = data.shape[0], None
-    if max_rows is not None and count > max_rows:
-        rows = np.sort(np.random.default_rng(0).choice(count, max_rows, replace=False))
-    effects = to_host(Batch(booster, X, device, n_jobs).take(rows).shap_values())[..., :-1]
+def sample_of(schema: Schema, X: Any, max_rows: int | None) -> Frame | BaseTable:
+    """The same rows each time."""
+    data = open_data(X, min_rows=1, has_categories=bool(schema.kinds))
+    if max_rows is None or data.shape[0] <= max_rows:
+        return data
+    chosen = np.sort(np.random.default_rng(0).choice(data.shape[0], max_rows, replace=False))
+    with module_on(data.card) as xp:
+        rows = xp.asarray(chosen)
+    if isinstance(data, BaseTable):
+        return data.take(rows)
 
-    def read_column(column: int) -> np.ndarray:
-        table = booster.schema.encode(data, np.array([column]), "the model").take(rows)
-        return np.asarray(to_host(table.read(slice(0, len(effects))))[:, 0], np.float64)
+    def open_column(place: int) -> Column:
+        whole = data.open_column(place)
 
-    return effects, read_column
+        def factorize() -> tuple[Any, Any]:
+            codes, values = whole.factorize()
+            with module_on(data.card):
+                return codes[rows], values
+
+        return replace(whole, read=lambda part: whole.read(rows[part]), factorize=factorize)
+
+    return replace(data, shape=(len(rows), data.shape[1]), open_column=open_column)
+
+
+def column_of(schema: Schema, data: Frame | BaseTable, column: int) -> np.ndarray:
+    """Its numbers, or the numbers of its levels. NaN is missing or unseen."""
+    table = schema.encode(data, np.array([column]), "the model")
+    return np.asarray(to_host(table.read(slice(0, table.shape[0])))[:, 0], np.float64)

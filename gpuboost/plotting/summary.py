@@ -9,6 +9,7 @@ from matplotlib.colors import LinearSegmentedColormap, Normalize
 from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
+from gpuboost.backends.memory import to_host
 from gpuboost.booster import Booster
 from gpuboost.data.levels import Levels
 from gpuboost.hints import Range, check_value
@@ -33,13 +34,13 @@ from gpuboost.plotting.models import (
     leading_columns,
     running_options,
 )
-from gpuboost.plotting.sample import explain_sample
+from gpuboost.plotting.sample import column_of, sample_of
 
 _LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#b9a3c4", ORANGE])
 _LEVEL_DOT: dict[str, Any] = {"marker": "o", "color": GREEN}
 _MISSING_DOT: dict[str, Any] = {"marker": "x", "color": GREY}
 _SWARM_SLICES, _SWARM_REACH = 100, 0.36
-_LEVEL_LENGTH, _MIN_LEVEL_SHARE = 16, 0.01
+_LEVEL_LENGTH, _MIN_LEVEL_SHARE = 20, 0.01
 _LABELLED_CLASSES = 50
 
 
@@ -65,7 +66,9 @@ def plot_shap_summary(
     if label is None and booster.classes is not None and len(booster.classes) == 2:
         label = booster.classes.tolist()[1]
     number = None if label is None else class_number(booster, label)
-    effects, read_column = explain_sample(booster, X, max_rows, **running_options(model))
+    schema = booster.schema
+    rows = sample_of(schema, X, max_rows)
+    effects = to_host(booster.shap_values(rows, **running_options(model)))[..., :-1]
     if number is not None and effects.ndim == 3:
         effects = effects[:, number]
     elif number == 0:  # whose score is minus that of the second class
@@ -79,7 +82,7 @@ def plot_shap_summary(
     if effects.ndim == 3:
         _draw_map(ax, booster, strengths[:, shown].T)
         return ax
-    columns = [(read_column(own), booster.schema.levels.get(own)) for own in shown.tolist()]
+    columns = [(column_of(schema, rows, own), schema.levels.get(own)) for own in shown.tolist()]
     _draw_swarms(ax, effects[:, shown].T, columns)
     subject = "" if label is None else f" of class {shortened(label, 24)}"
     ax.set_xlabel(f"Effect on the raw score{subject}", **LITERAL)
