@@ -1,4 +1,4 @@
-"""CPU threads for NumPy calls that release the GIL."""
+"""CPU threads for NumPy calls and compiled loops, which release the GIL."""
 
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -24,7 +24,9 @@ class Workers:
 
     @property
     def count(self) -> int:
-        return max(self._n_jobs if self._n_jobs > 0 else joblib.cpu_count() + 1 + self._n_jobs, 1)
+        if self._n_jobs < 1:  # kept, since joblib reads files to count
+            self._n_jobs = max(joblib.cpu_count() + 1 + self._n_jobs, 1)
+        return self._n_jobs
 
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if len(items) < 2 or self._n_jobs == 1:

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost import layout, limits
+from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import selection
 from gpuboost.backends.cpu import arithmetic, quantise
 from gpuboost.backends.cpu import binning as cpu_binning
@@ -46,6 +46,7 @@ BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 GRID_ROWS = cpu_binning._GRID_STEPS
 """From so many rows on, NumPy finds bins by a lookup grid."""
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
+JIT_GAIN = selection._JIT_GAIN
 # The sizes at which a kernel takes another warp, block, chunk or path.
 ROW_LIMITS = {
     layout.WARP_SIZE,
@@ -100,9 +101,20 @@ def predicting_by(way):
     least_walks, most_questions = (0, 1e9) if way == "table" else (np.inf, -1)
     with (
         patch.object(cpu_predict, "_TABLE_WALKS", least_walks),
+        patch.object(cpu_predict, "_TABLE_ROWS", 1),
         patch.object(predict, "_QUESTIONS_PER_STEP", most_questions),
+        patch.object(predict, "_on_card", predict._upload),  # or an earlier choice would stay
     ):
         yield
+
+
+def slabs_of(rows):
+    """Makes a host batch go in slabs of at most so many rows."""
+    return patch.multiple(batch, _SLAB_SCORES=1, _LEAST_SLAB_ROWS=rows)
+
+
+def cached_owner_count():
+    return len(caches._by_owner)
 
 
 def used_features_of(model):
@@ -186,6 +198,8 @@ def _fresh_process():
         probe.ask_driver.cache_clear()
         selection._warn_once.cache_clear()
         runtime._pools_in_use.clear()
+        for values in list(caches._by_owner.values()):
+            values.clear()
 
     forget()
     try:
@@ -196,9 +210,16 @@ def _fresh_process():
 
 
 @contextmanager
-def emulated(**options):
-    """`emulate`, with nothing carried over from or to another card."""
-    with _fresh_process(), emulate(**options) as machine:
+def emulated(*, jit_gain=1, **options):
+    """`emulate`, with nothing carried over from or to another card.
+
+    Host batches go to it from `MIN_GPU_WALKS` on even with jit, since larger ones take long.
+    """
+    with (
+        _fresh_process(),
+        emulate(**options) as machine,
+        patch.object(selection, "_JIT_GAIN", jit_gain),
+    ):
         yield machine
 
 

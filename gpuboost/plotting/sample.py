@@ -1,11 +1,13 @@
 """A sample of the user's rows, whatever holds them."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.memory import module_on, to_host
+from gpuboost.backends.protocol import Array
 from gpuboost.data.arrays import open_data
 from gpuboost.data.columns import Column
 from gpuboost.data.frames import Frame
@@ -21,20 +23,22 @@ def sample_of(schema: Schema, X: Any, max_rows: int | None) -> Frame | BaseTable
     chosen = np.sort(np.random.default_rng(0).choice(data.shape[0], max_rows, replace=False))
     with module_on(data.card) as xp:
         rows = xp.asarray(chosen)
-    if isinstance(data, BaseTable):
-        return data.take(rows)
+    return data.take(rows) if isinstance(data, BaseTable) else _frame_of(data, rows)
 
+
+def _frame_of(data: Frame, rows: Array) -> Frame:
     def open_column(place: int) -> Column:
         whole = data.open_column(place)
 
-        def factorize() -> tuple[Any, Any]:
+        def factorize() -> tuple[Array, Sequence[Any]]:
             codes, values = whole.factorize()
             with module_on(data.card):
                 return codes[rows], values
 
         return replace(whole, read=lambda part: whole.read(rows[part]), factorize=factorize)
 
-    return replace(data, shape=(len(rows), data.shape[1]), open_column=open_column)
+    shape = len(rows), data.shape[1]
+    return Frame(shape, data.labels, data.card, open_column, lambda own: _frame_of(data, rows[own]))
 
 
 def column_of(schema: Schema, data: Frame | BaseTable, column: int) -> np.ndarray:
