@@ -22,4 +22,5 @@ figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4.2), layout="constra
 figure.get_layout_engine().set(wspace=0.06)
 plotting.plot_shap_summary(model, X_test, max_features=8, max_rows=600, ax=left)
 plotting.plot_observed_rate(model, X_test, y_test, ax=right)
+right.set_title(right.get_title(), pad=22)  # level with the other, which is above a legend
 figure.savefig(sys.argv[1], dpi=100)

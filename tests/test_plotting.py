@@ -1,7 +1,6 @@
 """What the plots draw, and scikit-learn's tools for inspection."""
 
 import io
-import itertools
 import re
 import subprocess
 import sys
@@ -117,7 +116,9 @@ def assert_apart_and_inside(ax, texts):
     renderer, page = rendered(ax), ax.figure.bbox
     extents = [own.get_window_extent(renderer) for own in texts]
     assert all(page.contains(*own.min) and page.contains(*own.max) for own in extents)
-    assert not any(one.overlaps(other) for one, other in itertools.combinations(extents, 2))
+    lows, highs = np.array(extents).transpose(1, 0, 2)
+    reaches = (lows[:, None] < highs).all(axis=2)
+    assert np.array_equal(reaches & reaches.T, np.eye(len(texts)))
 
 
 # All plots
@@ -423,6 +424,13 @@ def test_a_sample_keeps_each_rows_colour_with_its_effect(form):
     effects = swarm.get_offsets()[np.argsort(swarm.get_array()), 0]
     assert len(effects) == 50
     assert (np.diff(effects > 0).sum(), effects[-1] > 0) == (1, True)
+
+
+def test_a_sample_of_a_frame_keeps_its_levels_with_their_rows(regressor):
+    ax, values = plot_shap_summary(regressor, X, max_rows=60), regressor.shap_values(X)
+    rows = [np.isin(values[:, place], dots_of(ax, name)) for place, name in enumerate(X)]
+    assert np.isin(dots_of(ax, "town"), values[np.all(rows, axis=0), 2]).sum() == 60
+    assert [own.get_text() for own in ax.texts] == ["Ayr", "Deal"]
 
 
 def test_statistics_unseen_levels_and_reordered_columns_are_summarised():

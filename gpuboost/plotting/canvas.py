@@ -32,10 +32,12 @@ def axes_for(ax: Axes | None, width: float = 6.4, height: float = 4.0) -> Axes:
     return ax
 
 
-def axes_with_rows(ax: Axes | None, names: Sequence[str], row_height: float) -> Axes:
+def axes_with_rows(
+    ax: Axes | None, names: Sequence[str], row_height: float, footer: float = 0
+) -> Axes:
     """With a named row at each y from 0, which is at the top."""
     width = 5.8 + 0.085 * max(map(len, names))
-    ax = axes_for(ax, width, max(2.6, 1.3 + row_height * len(names)))
+    ax = axes_for(ax, width, max(2.6, 1.3 + row_height * len(names)) + footer)
     ax.set_yticks(range(len(names)), names, **LITERAL)
     ax.set_ylim(len(names) - 0.4, -0.6)
     ax.tick_params(axis="y", length=0)

@@ -34,7 +34,12 @@ def running_options(model: Model) -> dict[str, Any]:
 
 
 def check_name_length(name_length: int) -> None:
-    check_value("name_length", name_length, Annotated[int, Range(5)])
+    check_value("name_length", name_length, Annotated[int, Range(10)])
+
+
+def level_length_for(name_length: int) -> int:
+    """Levels come several to a line."""
+    return name_length // 2
 
 
 def column_labels(booster: Booster, name_length: int) -> list[str]:

@@ -10,7 +10,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 
 from gpuboost.backends.memory import to_host
-from gpuboost.booster import Booster
 from gpuboost.data.levels import Levels
 from gpuboost.hints import Range, check_value
 from gpuboost.plotting.canvas import (
@@ -32,6 +31,7 @@ from gpuboost.plotting.models import (
     class_number,
     column_labels,
     leading_columns,
+    level_length_for,
     running_options,
 )
 from gpuboost.plotting.sample import column_of, sample_of
@@ -40,7 +40,7 @@ _LOW_TO_HIGH = LinearSegmentedColormap.from_list("low to high", [BLUE, "#b9a3c4"
 _LEVEL_DOT: dict[str, Any] = {"marker": "o", "color": GREEN}
 _MISSING_DOT: dict[str, Any] = {"marker": "x", "color": GREY}
 _SWARM_SLICES, _SWARM_REACH = 100, 0.36
-_LEVEL_LENGTH, _MIN_LEVEL_SHARE = 20, 0.01
+_MIN_LEVEL_SHARE = 0.01
 _LABELLED_CLASSES = 50
 
 
@@ -76,35 +76,44 @@ def plot_shap_summary(
 
     strengths = np.abs(effects).mean(axis=0)
     shown = leading_columns(np.atleast_2d(strengths).sum(axis=0), max_features)
-    ax = axes_with_rows(ax, [names[own] for own in shown], row_height=0.36)
+    classes = np.asarray(booster.classes).tolist() if effects.ndim == 3 else []
+    classes = distinct_names(classes, level_length_for(name_length))
+    ax = axes_with_rows(ax, [names[own] for own in shown], 0.36, _upright_inches(classes))
     part = f", {len(shown):,} of {len(names):,} columns" if len(shown) < len(names) else ""
     ax.set_title(f"SHAP values of {len(effects):,} row{'s' * (len(effects) > 1)}{part}")
     if effects.ndim == 3:
-        _draw_map(ax, booster, strengths[:, shown].T)
+        _draw_map(ax, classes, strengths[:, shown].T)
         return ax
     columns = [(column_of(schema, rows, own), schema.levels.get(own)) for own in shown.tolist()]
-    _draw_swarms(ax, effects[:, shown].T, columns)
+    _draw_swarms(ax, effects[:, shown].T, columns, level_length_for(name_length))
     subject = "" if label is None else f" of class {shortened(label, 24)}"
     ax.set_xlabel(f"Effect on the raw score{subject}", **LITERAL)
     return ax
 
 
-def _draw_map(ax: Axes, booster: Booster, strengths: np.ndarray) -> None:
+def _upright_inches(classes: list[str]) -> float:
+    """The height of the classes' names if they must stand upright, and 0 if they fit in a line."""
+    longest = max(map(len, classes), default=0)
+    return 0 if len(classes) * (longest + 1) <= 56 else 0.075 * longest
+
+
+def _draw_map(ax: Axes, classes: list[str], strengths: np.ndarray) -> None:
     rows, count = strengths.shape
     edges = np.arange(count + 1) - 0.5, np.arange(rows + 1) - 0.5
     mesh = ax.pcolormesh(*edges, strengths, cmap="Blues", vmin=0)
-    names = distinct_names(np.asarray(booster.classes).tolist(), 24)
     step = -(-count // _LABELLED_CLASSES)
-    fits = count * (max(map(len, names)) + 1) <= 56
     size = "medium" if count <= 26 else "xx-small"
-    options = {"rotation": 0 if fits else 90, "fontsize": size, **LITERAL}
-    ax.set_xticks(range(0, count, step), names[::step], **options)
+    options = {"rotation": 90 if _upright_inches(classes) else 0, "fontsize": size, **LITERAL}
+    ax.set_xticks(range(0, count, step), classes[::step], **options)
     ax.set(xlabel="Class", ylim=(rows - 0.5, -0.5))
     ax.figure.colorbar(mesh, cax=_key_axes(ax, rows), label="Mean absolute effect")
 
 
 def _draw_swarms(
-    ax: Axes, effects: np.ndarray, columns: list[tuple[np.ndarray, Levels | None]]
+    ax: Axes,
+    effects: np.ndarray,
+    columns: list[tuple[np.ndarray, Levels | None]],
+    level_length: int,
 ) -> None:
     """`effects` has a row for each of the `columns`, which are values and any levels."""
     low, high = min(effects.min(), 0), max(effects.max(), 0)
@@ -112,12 +121,17 @@ def _draw_swarms(
     ax.xaxis.set_major_locator(MaxNLocator(6))
     ax.axvline(0, color=GREY, linewidth=0.8, zorder=0.5)
     ax.grid(axis="y", linestyle=":", alpha=0.5)
-    dots: dict[str, Any] = {"s": 9, "alpha": 0.8, "rasterized": effects.size > 5000}
+    dots: dict[str, Any] = {
+        "s": 9 if effects.shape[1] > 100 else 20,
+        "alpha": 0.8,
+        "rasterized": effects.size > 5000,
+    }
     keys: dict[str, dict[str, Any]] = {}
     has_numbers = False
     for row, (own, (values, levels)) in enumerate(zip(effects, columns, strict=True)):
         known = ~np.isnan(values)
         heights = row + _swarm_offsets((own - low) / (high - low))
+        colours: dict[str, Any]
         if levels is None:
             colours = {"c": _ranks(values[known]), "cmap": _LOW_TO_HIGH, "vmin": 0, "vmax": 1}
             has_numbers = True
@@ -125,7 +139,9 @@ def _draw_swarms(
             colours = keys["a level of a category"] = _LEVEL_DOT
             # Squeezed into the upper part of the row, to leave a line for the levels' names.
             heights = row + (heights - row) * 0.6 - 0.1
-            _name_extreme_levels(ax, row, own[known], values[known].astype(int), levels)
+            _name_extreme_levels(
+                ax, row, own[known], values[known].astype(int), levels, level_length
+            )
         ax.scatter(own[known], heights[known], linewidths=0, **colours, **dots)
         if not known.all():
             keys["missing or unseen"] = _MISSING_DOT
@@ -169,7 +185,7 @@ def _ranks(values: np.ndarray) -> np.ndarray:
 
 
 def _name_extreme_levels(
-    ax: Axes, row: int, effects: np.ndarray, numbers: np.ndarray, levels: Levels
+    ax: Axes, row: int, effects: np.ndarray, numbers: np.ndarray, levels: Levels, length: int
 ) -> None:
     """The common levels with the lowest and the highest mean effect, each at that mean."""
     counts = np.bincount(numbers)
@@ -181,7 +197,7 @@ def _name_extreme_levels(
         return
     left, right = ax.get_xlim()
     ends = [int(means.argmin()), int(means.argmax())]
-    names = [shortened(levels.values[common[own]], _LEVEL_LENGTH) for own in ends]
+    names = [shortened(levels.values[common[own]], length) for own in ends]
     # Each name runs away from the other, unless that would take it out of the axes.
     widths = [0.014 * (len(own) + 1) * (right - left) for own in names]
     low_end = min(max(means[ends[0]], left + widths[0]), right - widths[1])

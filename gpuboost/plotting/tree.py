@@ -4,7 +4,7 @@ Each node has a line of its own, between its two subtrees and indented by its de
 overlap, and the width grows with the depth and not with the number of leaves.
 """
 
-import textwrap
+import re
 from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
@@ -18,17 +18,17 @@ from matplotlib.text import Annotation
 from matplotlib.textpath import text_to_path
 
 from gpuboost.booster import Booster
-from gpuboost.data.levels import Level
 from gpuboost.formats.questions import Question, questions
 from gpuboost.hints import Range, check_value
 from gpuboost.layout import LEAF
 from gpuboost.plotting.canvas import GREY, LITERAL, axes_for, distinct_names, ink, shortened
-from gpuboost.plotting.models import Model, booster_of, check_name_length
+from gpuboost.plotting.models import Model, booster_of, check_name_length, level_length_for
 
 # The axes' unit is a point of a figure that has the tree's own size.
 _FONT, _SMALL_FONT = 9.0, 7.5
-_LINE, _GAP, _INDENT, _STEM, _MIN_WIDTH = 11.0, 8.0, 36.0, 8.0, 380.0
-_WRAP, _LEVEL_LENGTH = 70, 30
+_LINE, _GAP, _INDENT, _STEM, _MIN_WIDTH = 12.0, 7.5, 36.0, 8.0, 240.0
+_TITLE_INCHES = 5.0
+_WRAP = 70
 _LEAF_COLOURS = LinearSegmentedColormap.from_list("leaves", ["#8fb8e0", "#ffffff", "#f2ab82"])
 
 
@@ -81,8 +81,11 @@ def plot_tree(
     names = distinct_names(booster.feature_names(), name_length)
     asked = list(questions(trees, booster.schema, names))[first : first + len(nodes)]
     may_be_missing = nodes["feature"] < booster.schema.feature_count  # which a statistic never is
+    level_length = level_length_for(name_length)
     texts = [
-        own and _worded(own, digits, max_levels, missing)
+        None
+        if own is None
+        else _worded(_with_short_levels(own, level_length), digits, max_levels, missing)
         for own, missing in zip(asked, may_be_missing.tolist(), strict=True)
     ]
     ax = _draw(ax, _boxes(nodes, texts, max_leaves or len(nodes)))
@@ -100,20 +103,29 @@ def _title(booster: Booster, tree: int, leaf_count: int) -> str:
     return f"{title}, for class {shortened(label, 24)}"
 
 
-def _short_level(level: Level) -> Level:
-    is_long = isinstance(level, str) and len(level) > _LEVEL_LENGTH
-    return shortened(level, _LEVEL_LENGTH) if is_long else level
+def _with_short_levels(question: Question, length: int) -> Question:
+    if not question.levels:
+        return question
+    levels = [
+        shortened(own, length) if isinstance(own, str) and len(own) > length else own
+        for own in question.levels
+    ]
+    return replace(question, levels=tuple(levels))
 
 
 def _worded(question: Question, digits: int, max_levels: int | None, may_be_missing: bool) -> str:
-    if question.levels:
-        question = replace(question, levels=tuple(map(_short_level, question.levels)))
     condition = question.condition(digits, max_levels)
     if may_be_missing and question.missing_left and question.levels != ():
         condition += " or missing"
     if len(question.feature) + len(condition) < _WRAP:
         return f"{question.feature} {condition}"
-    return "\n".join([question.feature, *textwrap.wrap(condition, _WRAP, break_on_hyphens=False)])
+    lines = [question.feature]
+    for place, piece in enumerate(re.split("(?<=,) ", condition)):  # so as not to break a level
+        if place and len(lines[-1]) + len(piece) < _WRAP:
+            lines[-1] += f" {piece}"
+        else:
+            lines.append(piece)
+    return "\n".join(lines)
 
 
 def _amount(value: float) -> str:
@@ -169,7 +181,7 @@ def _draw(ax: Axes | None, boxes: dict[int, _Box]) -> Axes:
         for node, own in boxes.items()
     ]
     width = max(_MIN_WIDTH, *ends)
-    ax = axes_for(ax, (width + _GAP) / 72 + 0.1, (height + _GAP) / 72 + 0.35)
+    ax = axes_for(ax, max((width + _GAP) / 72 + 0.1, _TITLE_INCHES), (height + _GAP) / 72 + 0.35)
     ax.set(xlim=(-_GAP, width), ylim=(height + _GAP / 2, -_GAP / 2), aspect="equal", anchor="NW")
     ax.set_axis_off()
     branches = []
