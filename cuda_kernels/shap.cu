@@ -15,8 +15,8 @@
 #include "values.cuh"
 
 __device__ __forceinline__ bool goes_left(const Fork& fork, double value, const int* levels) {
-  bool is_left = fork.subset_size == NONE && value <= fork.threshold;
-  const int level = fork.subset_size == NONE || value != value ? 0 : (int)value;
+  bool is_left = value <= fork.threshold;
+  const int level = fork.subset_size && value == value ? (int)value : NONE;
   for (int entry = 0; entry < fork.subset_size; ++entry) {
     is_left |= levels[fork.first_level + entry] == level;
   }

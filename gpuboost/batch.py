@@ -9,7 +9,8 @@ import numpy as np
 from gpuboost.backends.memory import module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import backend_beside, backend_for_prediction
-from gpuboost.backends.tour import tour_of
+from gpuboost.backends.tour import Credits, Tour, plan_tour
+from gpuboost.caches import kept_with
 from gpuboost.data.arrays import as_columns, open_data
 from gpuboost.data.frames import Frame
 from gpuboost.data.schema import Schema
@@ -109,18 +110,24 @@ class Batch:
         return answer(_ALL)
 
     def shap_values(self, init_score: Any) -> Array:
-        model, table = self._model, self._table(_ALL)
-        forest, start = model.forest, self._start(table, self._offsets(init_score), _ALL)
-        scale = 1 / forest.round_count if model.averaged else 1.0
-        tour = tour_of(forest)
-        credits = model.encoding.credits(model.schema.feature_count, forest.used_features, scale)
-        backend = backend_for_prediction(self._device, table, tour.walks, self._n_jobs)
-        with backend.session(), phase("shap"):
-            values = backend.shap_values(tour, credits, table.beside(backend), table.card is None)
-        with module_on(table.card) as xp:
-            base = xp.asarray(forest.initial_scores) if start is None else start
-            values[:, :, -1] = base + xp.asarray(scale * tour.expected_sums)
-        return values[:, 0] if forest.output_count == 1 else values
+        model, offsets = self._model, self._offsets(init_score)
+        tour, credits, means = kept_with(model, "shap", lambda: _prepare_shap(model))
+
+        def answer(rows: slice) -> Array:
+            table = self._table(rows)
+            start = self._start(table, offsets, rows)
+            backend = backend_for_prediction(self._device, table, tour.walks, self._n_jobs)
+            on_host = table.card is None
+            with backend.session(), phase("shap"):
+                values = backend.shap_values(tour, credits, table.beside(backend), on_host)
+                place = np.asarray if on_host else backend.asarray
+                base = place(model.forest.initial_scores) if start is None else start
+                values[:, :, -1] = base + place(means)
+            return values[:, 0] if len(means) == 1 else values
+
+        if isinstance(self._data, Frame) or offsets:
+            return self._by_slabs(answer, len(means) * (credits.column_count + 1))
+        return answer(_ALL)
 
     def _by_slabs(self, answer: Callable[[slice], Array], width: int) -> Array:
         row_count = self._data.shape[0]
@@ -179,6 +186,14 @@ class Batch:
                 return _squeezed(backend.apply_link(link, sums.copy()))
             base = backend.asarray(self._model.forest.initial_scores) if start is None else start
             return _squeezed(backend.apply_link(link, base + sums / round_count))
+
+
+def _prepare_shap(model: Model) -> tuple[Tour, Credits, np.ndarray]:
+    """The last is what the trees add to each output's bias."""
+    forest = model.forest
+    tour, scale = plan_tour(forest), 1 / forest.round_count if model.averaged else 1.0
+    credits = model.encoding.credits(model.schema.feature_count, forest.used_features, scale)
+    return tour, credits, scale * tour.expected_sums
 
 
 def _squeezed(answers: Array) -> Array:

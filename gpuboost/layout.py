@@ -241,13 +241,13 @@ ForestNode = _record(
 
 # A split as TreeSHAP needs it. backends/tour.py says what the shares and the slots are.
 Fork = _record(
-    threshold="f8",
+    threshold="f8",  # NaN if it has a subset
     left_share="f8",
     earlier_share="f8",
     left_value="f8",  # 0 unless the child is a leaf
     right_value="f8",
     first_level="i8",  # of its subset
-    subset_size="i4",  # NONE if it has a threshold
+    subset_size="i4",
     place="u4",  # of its feature, among those that the forest uses
     slot="u4",
     earlier_slot="u4",

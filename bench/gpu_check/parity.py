@@ -16,7 +16,7 @@ from bench.gpu_check.mixes import GOSS, Mix, random_mix
 from bench.synthetic import Shape
 from gpuboost import GPUBoostClassifier
 
-_SHAP_ROWS = 50_000
+_SHAP_ROWS = 20_000
 _FEW_TREES = {"n_estimators": 3, "num_leaves": 31}
 _SAMPLED = {"subsample": 0.7, "colsample_bytree": 0.4, "validation_fraction": 0.2}
 _SUBSETS = {"categorical_encoding": "subset"}

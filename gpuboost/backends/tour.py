@@ -23,8 +23,7 @@ scores up. Both pass through the node's slot, which is twice its depth, and 1 mo
 
 from dataclasses import dataclass
 from functools import cache
-from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
+from typing import Any
 
 import numpy as np
 
@@ -70,7 +69,8 @@ class Tour:
         return self.work // _WORK_PER_WALK
 
 
-class Credits(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Credits:
     """How the values of the features that a forest uses become those of the user's columns."""
 
     columns: np.ndarray
@@ -83,18 +83,7 @@ class Credits(NamedTuple):
     column_count: int
 
 
-_tours: WeakKeyDictionary[Forest, Tour] = WeakKeyDictionary()
-
-
-def tour_of(forest: Forest) -> Tour:
-    """Made once, and kept for as long as the forest lives."""
-    if forest not in _tours:
-        with np.errstate(under="ignore"):
-            _tours[forest] = _plan_tour(forest)
-    return _tours[forest]
-
-
-def _plan_tour(forest: Forest) -> Tour:
+def plan_tour(forest: Forest) -> Tour:
     is_split = forest.nodes["feature"] != LEAF
     numbers, splits = starts_of(is_split), np.flatnonzero(is_split)
     fork_starts = numbers[starts_of(forest.tree_sizes)]
@@ -156,10 +145,10 @@ def _questions(forest: Forest, splits: np.ndarray) -> np.ndarray:
     nodes, forks = forest.nodes, np.zeros(len(splits), Fork)
     sizes = nodes["subset_size"][splits].astype(np.int32)
     forks["place"] = np.searchsorted(forest.used_features, nodes["feature"][splits])
-    forks["threshold"] = nodes["threshold"][splits]
+    forks["threshold"] = np.where(nodes["has_subset"][splits], np.nan, nodes["threshold"][splits])
     forks["missing_left"] = nodes["missing_left"][splits]
     forks["first_level"] = starts_of(sizes)[:-1]
-    forks["subset_size"] = np.where(nodes["has_subset"][splits], sizes, NONE)
+    forks["subset_size"] = sizes
     return forks
 
 

@@ -8,7 +8,6 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import chain
 from types import ModuleType
 from typing import Self
 
@@ -119,14 +118,10 @@ class Encoding:
 
     def credits(self, column_count: int, features: np.ndarray, scale: float) -> Credits:
         """The columns' shares of these ascending features. Those of a feature sum to `scale`."""
-        if features[-1] < column_count:
-            starts, shares = np.arange(len(features) + 1), np.full(len(features), scale)
-            return Credits(features.astype(np.int64), starts, starts[:-1], shares, column_count)
-        members = [
-            (own,) if own < column_count else self.sources[own - column_count]
-            for own in features.tolist()
-        ]
-        sizes, columns = np.array([*map(len, members)]), np.array([*chain(*members)], np.int64)
+        plain = features[features < column_count]
+        members = [self.sources[own - column_count] for own in features[len(plain) :].tolist()]
+        sizes = np.concatenate([np.ones_like(plain), np.array([*map(len, members)], np.int64)])
+        columns = np.concatenate([plain, *members], dtype=np.int64)
         places = np.arange(len(features)).repeat(sizes)[np.argsort(columns, kind="stable")]
         columns, counts = np.unique(columns, return_counts=True)
         return Credits(columns, starts_of(counts), places, scale / sizes[places], column_count)

@@ -5,7 +5,6 @@ from itertools import pairwise
 import numpy as np
 
 from gpuboost.backends.cpu import jit, shap_loop
-from gpuboost.backends.cpu.values import widen
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Table
 from gpuboost.backends.tour import Credits, Tour, pull_and_stake
@@ -33,10 +32,12 @@ def shap_values(tour: Tour, credits: Credits, table: Table, workers: Workers) ->
         add_trees, part_rows = _add_trees, _NUMPY_PART_ROWS
 
     def explain(part: slice) -> None:
-        columns = widen(to_host(table.read(part)).T)
+        # Always a copy, so that one compiled loop serves read-only arrays too.
+        columns = to_host(table.read(part)).T.astype(np.float64, "C")
         sums = np.zeros((outputs, *columns.shape))
         add_trees(tour, columns, sums)
-        credited = sums.take(credits.places, axis=1) * credits.shares[:, None]
+        credited = sums.take(credits.places, axis=1)
+        credited *= credits.shares[:, None]
         if len(credits.places) > len(credits.columns):
             credited = np.add.reduceat(credited, credits.starts[:-1], axis=1)
         result[part, :, credits.columns] = credited.transpose(2, 0, 1)
@@ -88,7 +89,7 @@ class _Batch:
         self._by_target = np.argsort(targets, kind="stable")
         self.targets, self._target_starts = np.unique(targets[self._by_target], return_index=True)
 
-        self._subsets = np.flatnonzero(forks["subset_size"] != NONE)
+        self._subsets = np.flatnonzero(forks["subset_size"])
         sizes = forks["subset_size"][self._subsets]
         levels = tour.subset_levels[concatenated_ranges(forks["first_level"][self._subsets], sizes)]
         self._subset_keys = np.append(self._subsets.repeat(sizes) << 32 | levels, 2**63 - 1)

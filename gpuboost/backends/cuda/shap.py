@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.backends.cuda import runtime, transfer
 from gpuboost.backends.cuda.kernels import Launcher, upload_records
+from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.source import INT2
 from gpuboost.backends.protocol import Array, Table
 from gpuboost.backends.tour import Credits, Tour
@@ -39,7 +40,7 @@ def shap_values(
     most_rows = min(most_threads, budget // (8 * row_shape[1])) // outputs
     part_rows = min(max(most_rows, 1), row_count)
     threads = min(max(most_threads, outputs), part_rows * len(tour.rules))
-    arguments = _upload(tour, credits) | {
+    arguments = resident(credits, "shap", lambda: _upload(tour, credits)) | {
         "slots": cupy.empty(slot_cells * threads, np.float64),
         "follows": cupy.empty(tour.slot_count * threads, np.uint8),
         "sums": cupy.empty(feature_count * threads, np.float64),
