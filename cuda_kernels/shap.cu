@@ -23,7 +23,7 @@ __device__ __forceinline__ bool goes_left(const Fork& fork, double value, const 
   return value != value ? fork.missing_left : is_left;
 }
 
-extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 4)
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 5)
 tour_trees(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
            const Fork* __restrict__ forks, const i64* __restrict__ fork_starts,
            const u32* __restrict__ steps, const int* __restrict__ subset_levels,

@@ -2,6 +2,7 @@
 
 import gc
 import pickle
+import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -9,6 +10,7 @@ from fractions import Fraction
 from functools import cache
 from itertools import combinations
 from math import comb, factorial
+from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -271,6 +273,15 @@ def test_frames_are_explained_by_their_own_columns():
     np.testing.assert_array_equal(model.shap_values(unseen), model.shap_values(missing))
 
 
+def test_frames_and_offsets_are_taken_in_slabs():
+    X, y = table(rows=200, features=300)
+    model = estimator().fit(pd.DataFrame(X), y)
+    X, offsets = np.resize(X, (9000, 300)), np.arange(9000.0)
+    found = model.shap_values(pd.DataFrame(X), init_score=offsets)
+    assert_close(found[:, :-1], np.resize(model.shap_values(X[:200])[:, :-1], X.shape))
+    assert_close(found.sum(axis=1), model.predict(X, init_score=offsets))
+
+
 def test_sparse_input_gives_a_dense_array(gpu):
     X, y = table(rows=200)
     X[np.abs(X) < 0.8] = 0
@@ -305,6 +316,17 @@ def test_the_kernel_passes_the_checker_in_parts_of_any_size(chunk_bytes, rows):
         assert_close(model.booster_.shap_values(X[:rows], device="cuda"), expected)
         assert card.counters.launches["tour_trees"] >= (rows if chunk_bytes == 8 else 1)
         assert_close(model.shap_values(cupy.asarray(X[:rows])).get(), expected)
+
+
+def test_the_trees_are_uploaded_once(emulator):
+    import cupy
+
+    model, X = mixed()
+    rows = cupy.asarray(X[:5])
+    model.shap_values(rows).get()
+    before = emulator.counters.snapshot()
+    model.shap_values(rows)
+    assert sum(size for _, size in (emulator.counters - before).transfers) <= 16
 
 
 def test_only_large_host_batches_go_to_the_gpu(emulator):
@@ -367,6 +389,12 @@ def test_each_model_is_explained_by_its_own_trees():
         assert_close(booster.shap_values(X[:5]).sum(axis=1), booster.predict(X[:5]))
         del booster
         gc.collect(0)
+
+
+def test_the_manuals_example_runs():
+    page = (Path(__file__).parents[1] / "docs/explaining.md").read_text(encoding="utf-8")
+    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
+    assert names["table"].abs().mean().idxmax() == "hour"
 
 
 def test_bad_input_is_named():

@@ -61,6 +61,7 @@ def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
         reference.fit(table.X, table.y, weights, **row_info)
         fingerprint, expected = reference.booster_.fingerprint(), _predict(reference, table.X)
         explained = reference.shap_values(table.X[:_SHAP_ROWS])
+        first_rows = _inputs(table.X[:_SHAP_ROWS], mix.sparse_format)
         faults, inputs = [], _inputs(table.X, mix.sparse_format)
         for place, X in inputs.items():
             model = mix.estimator(device="cuda").fit(X, table.y, weights, **row_info)
@@ -69,7 +70,7 @@ def compare(mixes: Sequence[Mix]) -> Iterator[Record]:
             if model.evals_result_ != reference.evals_result_:
                 faults.append(f"the metrics differ with {place} input")
             faults += prediction_faults(_predict(model, X), expected, place)
-            faults += shap_faults(model.shap_values(X[:_SHAP_ROWS]), explained, place)
+            faults += shap_faults(model.shap_values(first_rows[place]), explained, place)
         yield {
             "case": f"{mix.shape}, seed {mix.seed}",
             "inputs": list(inputs),

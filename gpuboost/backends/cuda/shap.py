@@ -13,7 +13,7 @@ from gpuboost.backends.tour import Credits, Tour
 from gpuboost.layout import SEARCH_THREADS
 from gpuboost.workers import slices
 
-_THREADS_PER_MULTIPROCESSOR = 1024  # about as many as its registers allow
+_THREADS_PER_MULTIPROCESSOR = 640  # as many as fit at once, with up to 96 registers each
 _WORKING_CHUNKS = 8  # the threads' memory, and a host answer's, in chunks of an upload
 
 
