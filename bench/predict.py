@@ -46,22 +46,28 @@ class Cases:
             self.text[name] = np.char.add("level ", random.permutation(count).astype(str))[codes]
         names = self.numbers.columns[: len(_LEVEL_COUNTS)]
         self.categories = self.text.astype(dict.fromkeys(names, "category"))
-        self._models: dict[tuple[str, str | None], GPUBoostClassifier] = {}
+        self.codes = self.array.copy()
+        self.codes[:, : len(names)] = np.transpose(
+            [self.categories[own].cat.codes for own in names]
+        )
+        self._models: dict[tuple[str, str | None, bool], GPUBoostClassifier] = {}
 
     def training(self, X: Any) -> tuple[Any, np.ndarray]:
         return X[: self.options.train_rows], self.y[: self.options.train_rows]
 
-    def model(self, trees: str, encoding: Any = None) -> GPUBoostClassifier:
-        """On the numbers, or with an encoding on the categories."""
-        if (trees, encoding) not in self._models:
-            self._models[trees, encoding] = GPUBoostClassifier(
+    def model(self, trees: str, encoding: Any = None, coded: bool = False) -> GPUBoostClassifier:
+        """On the numbers, or with an encoding on the categories or their codes."""
+        if (key := (trees, encoding, coded)) not in self._models:
+            X = self.codes if coded else self.categories if encoding else self.numbers
+            self._models[key] = GPUBoostClassifier(
                 n_estimators=self.options.rounds,
+                categorical_features=list(range(len(_LEVEL_COUNTS))) if coded else None,
                 categorical_encoding=encoding or "auto",
                 device="cpu",
                 n_jobs=self.options.threads,
                 **_TREES[trees],
-            ).fit(*self.training(self.categories if encoding else self.numbers))
-        return self._models[trees, encoding]
+            ).fit(*self.training(X))
+        return self._models[key]
 
     def lightgbm(self, model: GPUBoostClassifier) -> Callable[[Any], Any]:
         if model.booster_.encoding.statistics:
@@ -115,11 +121,12 @@ def single_rows(cases: Cases) -> Iterator[Sequence[str]]:
     yield "Trees", "One row of", *(f"{way}, µs" for way in ways)
     for trees, encoding, kind, X in (
         *((trees, None, "an array", cases.array) for trees in _TREES),
+        ("shallow", "subset", "an array with categories", cases.codes),
         ("shallow", None, "a frame", cases.numbers),
         ("shallow", "subset", "a frame with categories", cases.categories),
         ("shallow", "ordered", "a frame with statistics", cases.categories),
     ):
-        model = cases.model(trees, encoding)
+        model = cases.model(trees, encoding, coded=X is cases.codes)
         calls = model.predict, model.predict_proba, model.booster_.predict, cases.lightgbm(model)
         yield trees, kind, *(f"{1e6 * own:,.1f}" for own in cases.race(calls, X[:1], _ROW_CALLS))
 

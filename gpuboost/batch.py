@@ -124,8 +124,10 @@ class Batch:
 
     def _by_slabs(self, answer: Callable[[slice], Array], width: int) -> Array:
         row_count = self._data.shape[0]
+        if row_count <= _LEAST_SLAB_ROWS or self._data.card is not None:
+            return answer(_ALL)
         slab_count = -(-row_count // max(_SLAB_SCORES // width, _LEAST_SLAB_ROWS))
-        if slab_count < 2 or self._data.card is not None:
+        if slab_count == 1:
             return answer(_ALL)
         # Of equal length, since a column's type is judged by the values in each.
         bounds = [row_count * number // slab_count for number in range(slab_count + 1)]

@@ -230,11 +230,13 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
         return _host_score(accuracy_score, self.predict(X), y, sample_weight)
 
     def _labels(self, scores: Array) -> Array:
+        classes = self.classes_
+        if isinstance(scores, np.ndarray):
+            return classes.take(_best_classes(scores))
         with module_of(scores) as xp:
-            chosen = (scores > 0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
-            if self.classes_.dtype.kind in "biuf" and self.classes_.itemsize <= 8:
-                return xp.asarray(self.classes_)[chosen]
-        return self.classes_[to_host(chosen)]
+            if classes.dtype.kind in "biuf" and classes.itemsize <= 8:
+                return xp.asarray(classes)[_best_classes(scores)]
+            return classes[to_host(_best_classes(scores))]
 
 
 @with_advice
@@ -280,6 +282,10 @@ class GPUBoostRanker(_NumberPredictor, RankerParams):
             queries = Queries(backend.xp, targets.queries, targets.values, NDCG_DEPTH)
             ndcg = Ndcg(backend, queries, targets)
             return ndcg(scores if targets.rows is None else scores[targets.rows])
+
+
+def _best_classes(scores: Array) -> Array:
+    return (scores > 0.0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 def _host_score(metric: Any, predictions: Array, y: Any, weights: Any) -> float:

@@ -149,7 +149,7 @@ class Forest:
     def subset_starts(self) -> np.ndarray:
         return np.asarray(starts_of(self.nodes["subset_size"])[:-1])
 
-    @property
+    @cached_property
     def output_count(self) -> int:
         return len(self.initial_scores)
 

@@ -77,6 +77,11 @@ def test_dry_run_passes_every_stage_and_reports_no_time(tmp_path):
         assert "share_of_bandwidth" in timed[kernel]["timing"]
     assert timed["compute_gradients"]["launches"] == 2
 
+    scored = [record["case"] for record in records_by_job(results["scoring"])["gpuboost"]]
+    assert {(case.split(",")[0], case.split()[-2]) for case in scored} == {
+        (task, place) for task in ("predict", "shap") for place in ("host", "device")
+    }
+
     fits = records_by_job(results["peers"])
     assert fits.keys() == LIBRARIES.keys()
     for ours, theirs in zip(fits["gpuboost"], fits["lightgbm"], strict=True):

@@ -17,7 +17,11 @@ def read(name):
 
 
 @pytest.mark.parametrize(
-    "page", ["README.md", *map("docs/{}.md".format, ["training", "data", "losses", "evaluation"])]
+    "page",
+    [
+        "README.md",
+        *map("docs/{}.md".format, ["training", "data", "losses", "evaluation", "prediction"]),
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.gpu_check import huge, kernels, parity, peers, report, sanitizer
+from bench.gpu_check import huge, kernels, parity, peers, report, sanitizer, scoring
 from bench.gpu_check.jobs import Job, Record, run_job
 
 
@@ -23,6 +23,7 @@ STAGES = {
     "kernels": Stage(kernels.jobs, weight=2),
     "huge": Stage(huge.jobs, weight=4),
     "sanitizer": Stage(sanitizer.jobs, weight=5),
+    "scoring": Stage(scoring.jobs, weight=3),
     "peers": Stage(peers.jobs, weight=7),
 }
 

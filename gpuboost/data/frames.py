@@ -37,6 +37,8 @@ class Frame:
     open_column: Callable[[int], Column]
     open_part: Callable[[slice], "Frame"] | None = None
     """Frames on the host have it."""
+    numbers: np.ndarray | None = None
+    """All the cells, if they are few and plain numbers."""
 
     def __post_init__(self) -> None:
         if self.names and len(set(self.names)) < len(self.names):
@@ -142,7 +144,14 @@ def _pandas_frame(X: Any) -> Frame:
         return _pandas_column(series) or _host_column(nw.from_native(series, series_only=True))
 
     labels = X.columns.tolist()
-    return Frame(X.shape, labels, None, open_column, lambda rows: _pandas_frame(X.iloc[rows]))
+    numbers = None
+    if cells is not None and all(
+        isinstance(own, np.dtype) and own.kind in "biuf" for own in dtypes
+    ):
+        numbers = cells.astype(np.float64)
+    return Frame(
+        X.shape, labels, None, open_column, lambda rows: _pandas_frame(X.iloc[rows]), numbers
+    )
 
 
 def _small_column(cells: np.ndarray, dtype: Any) -> Column | None:

@@ -19,6 +19,7 @@ from gpuboost.data.tables import Recoder
 
 Level: TypeAlias = str | int | float
 UNSEEN = -1.0
+_FEW_VALUES = 16  # a dictionary finds so many before NumPy has started
 _TIME_LEVEL = re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?|(-?\d+ days?, )?\d+:\d\d:[\d.]+")
 
 
@@ -90,7 +91,7 @@ class Levels:
         return kept_with(self, dtype.kind, lambda: self._make_recoder(dtype))
 
     def _make_recoder(self, dtype: np.dtype) -> Recoder:
-        unseen = self.unseen
+        unseen, by_level = self.unseen, self._numbers
         known = [level for level in self.values if not isinstance(level, str)]
         common = np.dtype({"u": np.uint64, "i": np.int64, "b": np.int64}.get(dtype.kind, "f8"))
         if common.kind == "f":
@@ -103,6 +104,11 @@ class Levels:
         numbers = np.append(self.numbers_of(sorted(known)), np.float32(self.unseen))
 
         def recode(values: Array) -> Array:
+            if isinstance(values, np.ndarray) and len(values) <= _FEW_VALUES:
+                cells = values.tolist()
+                return np.array(
+                    [by_level.get(own, unseen) if own == own else own for own in cells], "f4"
+                )
             with module_of(values) as xp:
                 others = xp.where(values == values, unseen, np.nan).astype(np.float32)
                 levels, values = xp.asarray(ascending), values.astype(common)

@@ -13,7 +13,7 @@ from gpuboost.backends.protocol import Array
 from gpuboost.data.columns import Column, Kind, is_missing
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import UNSEEN, Levels
-from gpuboost.data.tables import BaseTable, ColumnTable, RecodedTable, Rows
+from gpuboost.data.tables import BaseTable, ColumnTable, MatrixTable, RecodedTable, Rows
 
 Reader = tuple[Callable[[Rows], Array], np.dtype]
 _NAMES_SHOWN = 10
@@ -66,6 +66,8 @@ class Schema:
     def encode(self, data: Frame | BaseTable, features: np.ndarray, model: str) -> BaseTable:
         """The features that a model uses, as the numbers that its trees compare."""
         places = self._places(data, model)
+        if isinstance(data, Frame) and data.numbers is not None and not self.kinds:
+            return MatrixTable.of(data.numbers[:, [places[own] for own in features.tolist()]])
         if isinstance(data, Frame):
             parts = [self._reader(own, data.column(places[own])) for own in features.tolist()]
             return column_table(data, parts)

@@ -1,7 +1,6 @@
 """The backend protocol in NumPy."""
 
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
 from types import ModuleType
 
 import numpy as np
@@ -31,6 +30,22 @@ from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
 _READ_CELLS = 2**20
+_DEFAULT_TUNING = Tuning()
+
+
+class _Session:
+    """A class, since a generator's set-up would be a tenth of the time to predict a row."""
+
+    def __init__(self, workers: Workers) -> None:
+        # Kernels overflow and underflow in silence, and the boosting loop checks the outcome.
+        self._workers, self._silence = workers, np.errstate(all="ignore")
+
+    def __enter__(self) -> None:
+        self._silence.__enter__()
+
+    def __exit__(self, *_: object) -> None:
+        self._silence.__exit__(None, None, None)
+        self._workers.close()
 
 
 class CpuBackend:
@@ -42,13 +57,10 @@ class CpuBackend:
 
     def __init__(self, n_jobs: int | None = None, *, tuning: Tuning | None = None) -> None:
         self._workers = Workers(n_jobs)
-        self._tuning = tuning or Tuning()
+        self._tuning = tuning or _DEFAULT_TUNING
 
-    @contextmanager
-    def session(self) -> Iterator[None]:
-        # Kernels overflow and underflow in silence, and the boosting loop checks the outcome.
-        with closing(self._workers), np.errstate(all="ignore"):
-            yield
+    def session(self) -> _Session:
+        return _Session(self._workers)
 
     def asarray(self, array: Array) -> Array:
         return to_host(array)

@@ -87,6 +87,8 @@ def _compiled_parts(forest: Forest, table: Table, workers: Workers) -> list[slic
     """Long, since reading one costs a call for each column of a data frame, yet one for each thread
     where the trees are many."""
     row_count, feature_count = table.shape
+    if row_count == 1:
+        return [slice(0, 1)]
     part_rows = min(_READ_CELLS // (feature_count + forest.output_count), _PART_ROWS)
     worthwhile_rows = _PART_WALKS // len(forest.tree_sizes)
     if row_count > worthwhile_rows:

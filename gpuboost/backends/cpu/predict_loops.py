@@ -13,7 +13,6 @@ from numpy import int64, uint32, uint64
 from gpuboost.backends.cpu.arithmetic import exp_remainder
 from gpuboost.backends.cpu.links import odds
 from gpuboost.layout import (
-    BYTE_VALUES,
     EXP_LIMIT,
     EXPONENT_BIAS,
     INVERSE_LN2,
@@ -31,14 +30,13 @@ _BLOCK_KEYS = 2**16
 _WALKS = 256  # (row, tree) pairs in flight
 _MOST_BLIND_STEPS = 32
 _LEAST_KEY = -(2**63)
-_FILTER_WORDS = BYTE_VALUES // 64
-_HAS_HIGH_LEVEL = 1
+_EXACT_WORDS = 64  # of a subset's bits; one for each of a million levels would not fit in memory
 
 # A leaf is its own left child, and no key is above its own. A subset's key is the least, which only
 # a missing value that goes left does not exceed.
 _Node = np.dtype([("key", "i8"), ("column", "u4"), ("left", "u4")], align=True)
 _Column = np.dtype([("missing_key", "i8"), ("feature", "u4"), ("has_levels", "u4")], align=True)
-_Subset = np.dtype([("filter", "u4"), ("size", "u2"), ("flags", "u2"), ("start", "u8")], align=True)
+_Subset = np.dtype([("first_word", "u4"), ("word_count", "u4")], align=True)
 
 
 class PackedForest(NamedTuple):
@@ -50,9 +48,12 @@ class PackedForest(NamedTuple):
     """For each tree, how far all rows go before any is checked for having arrived."""
     subsets: np.ndarray
     """Beside the nodes, or empty if none has one."""
-    filters: np.ndarray
-    """For each subset, a bit for the low byte of each level. Other nodes share an empty one."""
+    words: np.ndarray
+    """For each subset, a bit for each level, and then one word that all higher levels share, where
+    a bit calls for a search. Other nodes have only that word, and it is empty."""
+    level_starts: np.ndarray
     levels: np.ndarray
+    """Empty if no subset needs a search."""
 
 
 class PackedTables(NamedTuple):
@@ -93,19 +94,18 @@ def pack_forest(forest: Forest) -> PackedForest:
     )
 
 
-def _pack_subsets(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    has_subset, sizes = forest.nodes["has_subset"], forest.nodes["subset_size"]
-    levels = forest.subset_levels.astype(int64)
-    filters = np.zeros(_FILTER_WORDS * (1 + np.count_nonzero(has_subset)), uint64)
-    subsets = np.zeros(len(sizes) if has_subset.any() else 0, _Subset)
-    if len(subsets):
-        owners, low_bytes = np.arange(len(sizes)).repeat(sizes), levels % BYTE_VALUES
-        subsets["filter"] = _FILTER_WORDS * np.cumsum(has_subset) * has_subset
-        subsets["size"], subsets["start"] = sizes, starts_of(sizes)[:-1]
-        subsets["flags"][owners[levels >= BYTE_VALUES]] = _HAS_HIGH_LEVEL
-        words = subsets["filter"][owners] + low_bytes // 64
-        np.bitwise_or.at(filters, words, uint64(1) << (low_bytes % 64).astype(uint64))
-    return subsets, filters, levels
+def _pack_subsets(forest: Forest) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    sizes = forest.nodes["subset_size"][: None if len(forest.subset_levels) else 0]
+    owners, levels = np.arange(len(sizes)).repeat(sizes), forest.subset_levels.astype(int64)
+    counts = np.zeros(len(sizes), int64)
+    np.maximum.at(counts, owners, np.minimum(levels // 64 + 1, _EXACT_WORDS))
+    starts = 1 + starts_of(counts + (sizes > 0))
+    subsets = np.zeros(len(sizes), _Subset)
+    subsets["first_word"], subsets["word_count"] = starts[:-1] * (sizes > 0), counts
+    words, bits = np.zeros(starts[-1], uint64), uint64(1) << (levels % 64).astype(uint64)
+    np.bitwise_or.at(words, starts[owners] + np.minimum(levels // 64, counts[owners]), bits)
+    searched = levels if (levels >= 64 * _EXACT_WORDS).any() else levels[:0]
+    return subsets, words, starts_of(sizes).astype(uint32), searched
 
 
 def pack_tables(forest: Forest) -> PackedTables:
@@ -128,7 +128,8 @@ def visit_trees(
     roots: np.ndarray,
     blind_steps: np.ndarray,
     subsets: np.ndarray,
-    filters: np.ndarray,
+    words: np.ndarray,
+    level_starts: np.ndarray,
     levels: np.ndarray,
     questions: np.ndarray,
     question_counts: np.ndarray,
@@ -150,27 +151,46 @@ def visit_trees(
     reached = np.empty(_WALKS, uint32)
     rows = np.empty(_WALKS, uint32)
     going = np.empty(_WALKS, uint32)
-    has_subsets = len(subsets) > 0
+    has_subsets, needs_search = len(subsets) > 0, len(levels) > 0
+
+    def has_bit(place: Any, key: Any) -> Any:
+        subset, word = subsets[place], uint64(key) >> uint64(6)
+        found = words[subset.first_word + min(word, uint64(subset.word_count))] >> uint64(key & 63)
+        return found & uint64(1)
 
     def is_in_subset(place: Any, key: Any) -> Any:
-        subset = subsets[place]
-        word = filters[subset.filter + uint32((key >> 6) & (_FILTER_WORDS - 1))]
-        found = (word >> uint64(key & 63)) & uint64(1)
-        # One branch, which few rows take unless the column has many levels.
-        if found & (uint64(uint64(key) >= uint64(BYTE_VALUES)) | uint64(subset.flags)):
+        found = has_bit(place, key)
+        if found & uint64(uint64(key) >= uint64(64 * _EXACT_WORDS)):  # one branch, and a rare one
             found = uint64(0)
-            for offset in range(subset.size):
-                found |= uint64(levels[subset.start + uint64(offset)] == key)
+            for index in range(level_starts[place], level_starts[place + uint32(1)]):
+                found |= uint64(levels[index] == key)
         return found
 
-    def step(place: Any, row: Any, length: Any) -> Any:
-        node = nodes[place]
-        return node.left + uint32(keys[node.column * length + row] > node.key)
-
-    def step_with_subsets(place: Any, row: Any, length: Any) -> Any:
+    def step(place: Any, row: Any, length: Any, with_subsets: bool, with_search: bool) -> Any:
+        """The flags are constants, so that each loop is compiled with no more than it needs."""
         node = nodes[place]
         key = keys[node.column * length + row]
-        return node.left + (uint64(key > node.key) & ~is_in_subset(place, key))
+        goes_right = uint64(key > node.key)
+        if with_subsets:
+            goes_right &= ~(is_in_subset(place, key) if with_search else has_bit(place, key))
+        return node.left + goes_right
+
+    def walk_down(count: Any, steps: Any, length: Any, with_subsets: bool, search: bool) -> None:
+        for _ in range(steps):
+            for walk in range(count):
+                reached[walk] = step(reached[walk], rows[walk], length, with_subsets, search)
+        going_count = uint64(0)
+        for walk in range(count):
+            going[going_count] = walk
+            going_count += uint64(nodes[reached[walk]].left != reached[walk])
+        while going_count:
+            kept = uint64(0)
+            for index in range(going_count):
+                walk = going[index]
+                place = step(reached[walk], rows[walk], length, with_subsets, search)
+                reached[walk], going[kept] = place, walk
+                kept += uint64(nodes[place].left != place)
+            going_count = kept
 
     for first in range(0, row_count, block_rows):
         length = uint64(min(block_rows, row_count - first))
@@ -198,9 +218,12 @@ def visit_trees(
                     origin, bound = nodes[place].column * length, nodes[place].key
                     for row in range(length):
                         entries[row] |= mask if keys[origin + row] <= bound else uint64(0)
-                    if has_subsets and subsets[place].size:
+                    if has_subsets and subsets[place].word_count == _EXACT_WORDS:
                         for row in range(length):
                             entries[row] |= is_in_subset(place, keys[origin + row]) << uint64(bit)
+                    elif has_subsets and subsets[place].word_count:
+                        for row in range(length):
+                            entries[row] |= has_bit(place, keys[origin + row]) << uint64(bit)
                 start = table_starts[tree]
                 if output_count:
                     for row in range(length):
@@ -226,29 +249,12 @@ def visit_trees(
                 for row in range(length):
                     reached[walk_count + row] = root
                 walk_count += length
-            for _ in range(blind_steps[first_tree]):
-                if has_subsets:
-                    for walk in range(walk_count):
-                        reached[walk] = step_with_subsets(reached[walk], rows[walk], length)
-                else:
-                    for walk in range(walk_count):
-                        reached[walk] = step(reached[walk], rows[walk], length)
-
-            going_count = uint64(0)
-            for walk in range(walk_count):
-                going[going_count] = walk
-                going_count += uint64(nodes[reached[walk]].left != reached[walk])
-            while going_count:
-                kept = uint64(0)
-                for index in range(going_count):
-                    walk = going[index]
-                    if has_subsets:
-                        place = step_with_subsets(reached[walk], rows[walk], length)
-                    else:
-                        place = step(reached[walk], rows[walk], length)
-                    reached[walk], going[kept] = place, walk
-                    kept += uint64(nodes[place].left != place)
-                going_count = kept
+            if needs_search:
+                walk_down(walk_count, blind_steps[first_tree], length, True, True)
+            elif has_subsets:
+                walk_down(walk_count, blind_steps[first_tree], length, True, False)
+            else:
+                walk_down(walk_count, blind_steps[first_tree], length, False, False)
 
             origin = uint64(0)
             for tree in trees:
