@@ -15,15 +15,15 @@
 #include "values.cuh"
 
 __device__ __forceinline__ bool goes_left(const Fork& fork, double value, const int* levels) {
-  bool is_left = fork.subset_size == NONE && value <= fork.threshold;
-  const int level = fork.subset_size == NONE || value != value ? 0 : (int)value;
+  bool is_left = value <= fork.threshold;
+  const int level = fork.subset_size && value == value ? (int)value : NONE;
   for (int entry = 0; entry < fork.subset_size; ++entry) {
     is_left |= levels[fork.first_level + entry] == level;
   }
   return value != value ? fork.missing_left : is_left;
 }
 
-extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 4)
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 5)
 tour_trees(const void* matrix, i64 row_stride, i64 column_stride, int value_type, i64 length,
            const Fork* __restrict__ forks, const i64* __restrict__ fork_starts,
            const u32* __restrict__ steps, const int* __restrict__ subset_levels,

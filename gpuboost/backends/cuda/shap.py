@@ -6,13 +6,14 @@ import numpy as np
 
 from gpuboost.backends.cuda import runtime, transfer
 from gpuboost.backends.cuda.kernels import Launcher, upload_records
+from gpuboost.backends.cuda.resident import resident
 from gpuboost.backends.cuda.source import INT2
 from gpuboost.backends.protocol import Array, Table
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.layout import SEARCH_THREADS
 from gpuboost.workers import slices
 
-_THREADS_PER_MULTIPROCESSOR = 1024  # about as many as its registers allow
+_THREADS_PER_MULTIPROCESSOR = 640  # as many as fit at once, with up to 96 registers each
 _WORKING_CHUNKS = 8  # the threads' memory, and a host answer's, in chunks of an upload
 
 
@@ -39,7 +40,7 @@ def shap_values(
     most_rows = min(most_threads, budget // (8 * row_shape[1])) // outputs
     part_rows = min(max(most_rows, 1), row_count)
     threads = min(max(most_threads, outputs), part_rows * len(tour.rules))
-    arguments = _upload(tour, credits) | {
+    arguments = resident(credits, "shap", lambda: _upload(tour, credits)) | {
         "slots": cupy.empty(slot_cells * threads, np.float64),
         "follows": cupy.empty(tour.slot_count * threads, np.uint8),
         "sums": cupy.empty(feature_count * threads, np.float64),
