@@ -22,6 +22,8 @@ def open_data(X: Any, *, min_rows: int, has_categories: bool) -> Frame | BaseTab
     if type(X) is np.ndarray and X.dtype in _READABLE:  # the rest would be much of one row's time
         _check_shape(X.shape, min_rows)
         return MatrixTable.of(X)
+    if isinstance(X, Frame | BaseTable):  # such as a plot's sample
+        return X
     data = open_frame(X) or (object_frame(X) if has_categories else None)
     if data is None and is_sparse_matrix(X):
         _check_shape(X.shape, min_rows)  # before it costs memory
