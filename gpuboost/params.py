@@ -50,7 +50,7 @@ class DataParams:
 
     device: DeviceName = "auto"
     """'auto' trains on a GPU where one works, and otherwise on the CPU. 'cuda' and 'cuda:N' never
-    fall back. The model is the same on all of them."""
+    fall back, nor does 'auto' under GPUBOOST_REQUIRE_GPU=1. The model is the same on all."""
 
     n_jobs: int | None = None
     """CPU threads. None and -1 use every core, and -2 all but one. The model does not depend on
@@ -76,8 +76,8 @@ class Params(DataParams):
 
     grow_policy: Literal["leafwise", "depthwise", "symmetric"] | Auto = "auto"
     """'leafwise' takes the split with the highest gain next. 'depthwise' finishes each level
-    first. 'symmetric' asks one question on each level. All stop at num_leaves. The plain value is
-    'leafwise'."""
+    first, best splits first. 'symmetric' asks one question on each level. All stop at num_leaves.
+    The plain value is 'leafwise'."""
 
     num_leaves: Annotated[int, Range(2, MAX_LEAVES)] | Auto = "auto"
     """The most leaves in a tree. The plain value is 31. For symmetric trees 'auto' is all that
@@ -112,15 +112,15 @@ class Params(DataParams):
     0 elsewhere: one for each column, or a dict by name or position."""
 
     interaction_constraints: Sequence[Sequence[Any]] | None = None
-    """Groups of columns, by name or position. The splits on a path all come from one group, and a
-    column in no group is used only alone."""
+    """Up to 16,384 groups of columns, by name or position. The splits on a path all come from one
+    group, and a column in no group is used only alone."""
 
     data_sample_strategy: Literal["bagging", "goss"] = "bagging"
     """'bagging' samples by subsample. After the first 1 / learning_rate rounds, 'goss' keeps the
     rows with the largest |gradient * hessian|, summed over classes, and draws some others."""
 
     subsample: Share | Auto = "auto"
-    """The chance that a row is in a round's sample. The plain value is 1."""
+    """The chance that a row is in a round's sample, which is never empty. The plain value is 1."""
 
     top_rate: Share = 0.2
     """The share of all rows that GOSS keeps."""
@@ -129,10 +129,12 @@ class Params(DataParams):
     """The share of all rows that GOSS draws from the others."""
 
     colsample_bytree: Share | Auto = "auto"
-    """The share of the columns that a round's trees may use. The plain value is 1."""
+    """The share of the columns that a round's trees may use, and at least one. The plain value is
+    1."""
 
     colsample_bynode: Share | Auto = "auto"
-    """The share of the columns open to a node that it may split on. The plain value is 1."""
+    """The share of the columns open to a node that it may split on, and at least one. The plain
+    value is 1."""
 
     categorical_encoding: Literal["auto", "subset", "ordered"] = "auto"
     """'subset' sends a set of a column's levels to one side. 'ordered' splits on ordered target
@@ -146,7 +148,7 @@ class Params(DataParams):
         None
     )
     """The share of the rows to hold out as the last evaluation set. Early stopping with no other
-    set holds out 0.1. With n_estimators='auto' they are held out only to find the rounds."""
+    set holds out 0.1. Where n_estimators is 'auto', they are held out only to find the rounds."""
 
     tol: Penalty = 0.0
     """For early stopping, a metric is better only by more than this."""
@@ -190,8 +192,8 @@ class ClassifierParams(Params):
     """The classifier's loss. 'exponential' is AdaBoost's, for two classes."""
 
     class_weight: Literal["balanced"] | Mapping[Any, float] | None = None
-    """Multiplies the weights of the training rows by class. 'balanced' gives every class the same
-    total."""
+    """Multiplies the weights of the training rows by class. A dict gives a label a positive
+    factor, and 'balanced' gives every class the same total."""
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

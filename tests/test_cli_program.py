@@ -87,13 +87,12 @@ def test_a_closed_pipe_ends_quietly():
         assert (process.stderr.read(), process.wait()) == (b"", 141)
 
 
-def test_a_terminated_run_leaves_nothing_behind():
-    flags = "--target=y", "--model=model", "--n-estimators=10000000", "--device=cpu"
-    with started("train", write("x,y\n1,a\n2,b\n"), *flags) as process:
+def test_a_terminated_prediction_ends_quietly_though_nobody_reads_it():
+    train(write("x,y\n1,a\n2,b\n")).succeeded()
+    with started("predict", "model", write("x\n" + "1\n" * 200_000), "--device=cpu") as process:
         process.stdout.readline()
         process.send_signal(signal.SIGTERM)
-        assert (process.communicate()[1], process.returncode) == (b"", 143)
-    assert os.listdir() == ["table.csv"]
+        assert (process.stderr.read(), process.wait()) == (b"", 143)
 
 
 def test_without_the_extra_doctor_works_and_train_says_what_to_install():

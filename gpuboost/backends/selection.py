@@ -9,7 +9,7 @@ from itertools import takewhile
 
 from gpuboost.backends.cpu.backend import CpuBackend
 from gpuboost.backends.cuda.backend import CudaBackend
-from gpuboost.backends.cuda.probe import GpuUnavailableError, usable_card
+from gpuboost.backends.cuda.probe import GpuUnavailableError, gpu_is_required, usable_card
 from gpuboost.backends.memory import card_of
 from gpuboost.backends.protocol import Array, Backend, Table
 
@@ -33,6 +33,11 @@ def backend_for_training(
     except GpuUnavailableError as error:
         if device != "auto" or cards:
             raise GpuUnavailableError(f"Cannot train with device={device!r}. {error}") from None
+        if gpu_is_required():
+            raise GpuUnavailableError(
+                f"There is no usable GPU, and GPUBOOST_REQUIRE_GPU is set. {error} "
+                "To train on the CPU, pass device='cpu', or --device cpu on the command line."
+            ) from None
         if error.gpu_is_present:
             _warn_once(f"gpuboost is training on the CPU, though there is a GPU. {error}")
         return CpuBackend(n_jobs)

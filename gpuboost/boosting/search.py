@@ -16,7 +16,7 @@ from gpuboost.boosting.defaults import (
 from gpuboost.boosting.encoding import Encoded, encode
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, Examples, hold_out, required_hold_out
-from gpuboost.boosting.loop import Outcome, mean_curves, run_rounds
+from gpuboost.boosting.loop import Interrupted, Outcome, mean_curves, run_rounds
 from gpuboost.boosting.preparation import Setup
 from gpuboost.callbacks import Callback
 from gpuboost.errors import prefixed_errors
@@ -38,6 +38,7 @@ def fit_with_search(
     listeners: Sequence[Callback],
 ) -> Booster:
     params, curves = with_values(setup.params, n_estimators=_UNSEARCHED_ROUNDS), Curves()
+    searched: list[Booster] = []
     if folds := _folds(setup, train):
         # The curve of rows that the user chose to hold out must be of the model's own rounds.
         hurries = given.learning_rate == "auto" and given.validation_fraction is None
@@ -45,6 +46,7 @@ def fit_with_search(
         params, found = _race([*map(hastened, rivals)] if hurries else rivals, folds, listeners)
         if found.is_final:
             return found.boosters[0]
+        searched = found.boosters[:1]
         params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
             held_share = 1 - folds[0].train.bins.row_count / train.bins.row_count
@@ -53,8 +55,11 @@ def fit_with_search(
             curves[HELD_OUT] = mean_curves(found.boosters, HELD_OUT)
         del folds  # before the last model takes its memory
     params = with_values(params, early_stopping_rounds=None)
-    ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
-    return run_rounds(params, [ensemble], listeners).boosters[0]
+    try:
+        ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
+        return run_rounds(params, [ensemble], listeners).boosters[0]
+    except KeyboardInterrupt as interrupt:  # before its first round, only the search has a model
+        raise Interrupted(getattr(interrupt, "boosters", None) or searched) from None
 
 
 def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
@@ -95,13 +100,18 @@ def _folds(setup: Setup, train: Examples) -> list[Encoded]:
 def _race(
     rivals: Sequence[Params], folds: Sequence[Encoded], listeners: Sequence[Callback]
 ) -> tuple[Params, Outcome]:
-    finished = []
+    finished: list[tuple[Params, Outcome]] = []
     for params in rivals:
-        outcome = _run(params, folds, listeners, searching=True)
+        try:
+            outcome = _run(params, folds, listeners, searching=True)
+        except KeyboardInterrupt:
+            if not finished:
+                raise
+            raise Interrupted(finished[0][1].boosters[:1]) from None  # better than a rival's start
         if outcome.is_final:
             return params, outcome
-        finished.append((params, outcome))
-    return min(finished, key=lambda own: own[1].loss)
+        finished = sorted([*finished, (params, outcome)], key=lambda own: own[1].loss)
+    return finished[0]
 
 
 def _run(

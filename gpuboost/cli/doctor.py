@@ -11,7 +11,8 @@ from gpuboost.backends.cuda import probe, runtime
 from gpuboost.cli.messages import report
 from gpuboost.estimators import GPUBoostClassifier
 
-_PACKAGES = ("numpy", "scikit-learn", "narwhals", "pyarrow", "cupy-cuda12x", "cupy-cuda13x", "cupy")
+_CUPY_BUILDS = ("cupy-cuda12x", "cupy-cuda13x", "cupy")
+_PACKAGES = ("numpy", "scikit-learn", "narwhals", "pyarrow", "numba", *_CUPY_BUILDS)
 _ROWS = 2000
 _ROUNDS = 3
 
@@ -50,12 +51,12 @@ def _report_versions() -> None:
 
 
 def _find_card(device: str) -> int | None:
-    """None on a machine without a GPU, which is no fault unless `device` asks for one."""
+    """None on a machine without a GPU, which is no fault unless one is asked for."""
     number = device.partition(":")[2]
     try:
         card = probe.usable_card(int(number) if number else None)
     except probe.GpuUnavailableError as error:
-        if error.gpu_is_present or device != "auto":
+        if error.gpu_is_present or device != "auto" or probe.gpu_is_required():
             raise
         report("GPU", f"none. {error}")
         return None

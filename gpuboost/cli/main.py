@@ -2,13 +2,13 @@
 
 import io
 import os
-import signal
 import sys
 import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from gpuboost.cli import termination
 from gpuboost.cli.arguments import UsageError, parse
 from gpuboost.cli.messages import tell
 
@@ -21,11 +21,10 @@ TERMINATED = 143
 
 
 def run_as_program() -> NoReturn:
-    # Unlike the default action, an exit removes the half-written output.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(TERMINATED))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
-    status = main(sys.argv[1:])
+    with termination.as_ctrl_c():
+        status = main(sys.argv[1:])
     if status:
         # Python flushes at exit, and would complain once more of a closed pipe or a full disk.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -41,7 +40,7 @@ def main(argv: Sequence[str]) -> int:
             warnings.showwarning = lambda message, *_, **__: tell("warning", str(message))
             command.run(arguments)
     except KeyboardInterrupt:
-        return INTERRUPTED
+        return TERMINATED if termination.requested.is_set() else INTERRUPTED
     except BrokenPipeError:
         return PIPE_CLOSED
     except Exception as error:

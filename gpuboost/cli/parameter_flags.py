@@ -2,14 +2,12 @@
 
 import argparse
 import ast
-import inspect
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, fields, is_dataclass
-from functools import cache
-from itertools import pairwise
-from typing import Annotated, Any, Literal, Union, get_args, get_origin, get_type_hints
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
+from gpuboost.cli.declarations import declarations
 from gpuboost.cli.tasks import ESTIMATORS
 from gpuboost.foreign import advice_on_value
 from gpuboost.hints import check_value, describe
@@ -138,15 +136,11 @@ def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 def _parameters() -> dict[str, _Parameter]:
     parameters: dict[str, _Parameter] = {}
     for estimator in ESTIMATORS.values():
-        hints = get_type_hints(estimator, include_extras=True)
-        meanings: dict[str, str] = {}
-        for owner in filter(is_dataclass, reversed(estimator.__mro__)):
-            meanings |= _meanings(owner)
-        for declared in fields(estimator):
+        for declared in declarations(estimator):
             parameter = parameters.setdefault(declared.name, _Parameter(declared.name))
-            _add_new(parameter.options, *_typeable_options(hints[declared.name]))
+            _add_new(parameter.options, *_typeable_options(declared.hint))
             _add_new(parameter.defaults, declared.default)
-            _add_new(parameter.meanings, meanings.get(declared.name, ""))
+            _add_new(parameter.meanings, declared.meaning)
     return parameters
 
 
@@ -171,15 +165,3 @@ def _literal(word: str) -> Any:
         return ast.literal_eval({"none": "None"}.get(word, word))
     except (ValueError, SyntaxError, TypeError):
         return word
-
-
-@cache
-def _meanings(owner: type) -> dict[str, str]:
-    """The attribute docstrings, which Python keeps nowhere but in the source."""
-    meanings = {}
-    (definition,) = ast.parse(inspect.getsource(owner)).body
-    for statements in pairwise(ast.iter_child_nodes(definition)):
-        match statements:
-            case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                meanings[name] = " ".join(text.split())
-    return meanings

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from gpuboost.booster import Booster
 from gpuboost.callbacks import Callback, Checkpoint, TrainingState
+from gpuboost.cli import termination
 from gpuboost.cli.fitting import without_metrics
 from gpuboost.cli.messages import counted, tell
 from gpuboost.cli.parameter_flags import as_flags
@@ -22,16 +23,18 @@ class Passes(Callback):
 
     arguments: Namespace
     estimator: Estimator
-    is_searching: bool = False
+    is_searching: bool
+    """Until a round of the last pass is finished, the rounds at hand are the search's."""
     has_searched: bool = False
     _has_told: bool = False
 
     def before_round(self, state: TrainingState) -> None:
-        self.is_searching = state.searching
+        termination.raise_if_requested()
         self.has_searched |= state.searching
 
     def after_round(self, state: TrainingState) -> None:
         """A run that is killed can say nothing, so this says beforehand how to finish it."""
+        self.is_searching = state.searching
         is_last_pass = self.has_searched and not state.searching
         if is_last_pass and self.arguments.checkpoint and not self._has_told:
             self._has_told = True
@@ -60,9 +63,9 @@ def checkpoints(arguments: Namespace) -> list[Callback]:
 
 @contextmanager
 def rescuing(arguments: Namespace, estimator: Estimator, start: Booster | None) -> Iterator[Passes]:
-    """After Ctrl-C, saves the finished rounds under a new name beside the model's. The fit must be
-    given the callback that this yields."""
-    passes = Passes(arguments, estimator)
+    """After Ctrl-C or SIGTERM, saves the finished rounds under a new name beside the model's. The
+    fit must be given the callback that this yields."""
+    passes = Passes(arguments, estimator, is_searching=finds_rounds(estimator))
     try:
         yield passes
     except KeyboardInterrupt:
@@ -82,7 +85,7 @@ def _advice(
 ) -> str:
     if passes.is_searching:
         return (
-            "They are from the search for the number of rounds, which leaves out some rows and "
+            "They are from the search for the number of rounds, which may leave out rows and "
             "has no planned end. To finish, run the command again."
         )
     changes = [f"without --{name}" for name in ("holdout", "folds") if getattr(arguments, name)]

@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import clone
 
+from gpuboost.backends.selection import backend_for_training
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import DEFAULT_FRACTION
 from gpuboost.callbacks import Callback, LogResults
@@ -47,6 +48,8 @@ def run(arguments: Namespace) -> None:
             "--holdout and --folds cannot measure a continued model, whose earlier rounds may "
             "have seen those rows. Pass --eval-set."
         )
+    # A missing GPU must not wait for the table to be read.
+    backend_for_training(next(iter(estimators.values())).device, [], n_jobs=1)
     savers = checkpoints(arguments)
     loggers: list[Callback] = [LogResults(arguments.log_every)] if arguments.log_every else []
 

@@ -18,6 +18,11 @@ class GpuUnavailableError(RuntimeError):
         self.gpu_is_present = gpu_is_present
 
 
+def gpu_is_required() -> bool:
+    """Whether device="auto" must not train on the CPU. The GPU image asks for that."""
+    return os.environ.get("GPUBOOST_REQUIRE_GPU", "0") not in ("", "0")
+
+
 def usable_card(card: int | None) -> int:
     """Checks a card, or CuPy's current one, by compiling and loading a kernel on it."""
     global _started_in
@@ -51,7 +56,8 @@ def _diagnose(error: Exception) -> GpuUnavailableError:
         )
     if status in _NO_DEVICE_STATUSES:
         return GpuUnavailableError(
-            "The NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES." + also,
+            "The NVIDIA driver sees no GPU. Check nvidia-smi and CUDA_VISIBLE_DEVICES. "
+            "In a container, run with --gpus all." + also,
             gpu_is_present=False,
         )
     if status != 0:
