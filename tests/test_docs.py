@@ -25,6 +25,7 @@ def read(name):
 @pytest.mark.parametrize("page", ["README.md", *map("docs/{}.md".format, _WITH_EXAMPLES)])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
     names = {}
     exec("".join(re.findall(r"```python\n(.*?)```", read(page), re.DOTALL)), names)
     assert names["model"].n_features_in_ > 0
