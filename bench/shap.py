@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import Any
 from unittest.mock import patch
 
 import lightgbm
@@ -16,10 +17,12 @@ from bench.arguments import positive
 from bench.synthetic import HIGGS_LIKE, train_and_test
 from gpuboost import GPUBoostClassifier
 
-_TREES = {
+_COUNTS = [3, 10, 17, 24]  # columns of whole numbers
+_TREES: dict[str, dict[str, Any]] = {
     "2 leaves": {"num_leaves": 2},
     "depth 3": {"num_leaves": 8, "max_depth": 3},
     "31 leaves": {"num_leaves": 31},
+    "31 leaves, categories": {"categorical_features": _COUNTS, "categorical_encoding": "subset"},
     "symmetric, depth 6": {"num_leaves": 64, "grow_policy": "symmetric"},
     "255 leaves": {"num_leaves": 255},
 }

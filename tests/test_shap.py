@@ -321,12 +321,12 @@ def test_the_kernel_passes_the_checker_in_parts_of_any_size(chunk_bytes, rows):
 def test_the_trees_are_uploaded_once(emulator):
     import cupy
 
-    model, X = mixed()
-    rows = cupy.asarray(X[:5])
+    X, y = table()
+    model, rows = estimator().fit(X, y), cupy.asarray(X[:5])
     model.shap_values(rows).get()
     before = emulator.counters.snapshot()
     model.shap_values(rows)
-    assert sum(size for _, size in (emulator.counters - before).transfers) <= 16
+    assert sum(size for _, size in (emulator.counters - before).transfers) < 64  # not one split
 
 
 def test_only_large_host_batches_go_to_the_gpu(emulator):
@@ -417,5 +417,5 @@ def test_the_gpu_check_sees_a_wrong_value(found, fault_count):
 def test_the_benchmark_compares_equal_values(capsys):
     bench_shap.main(["--train-rows", "300", "--rounds", "2", "--rows", "5", "--seconds", "0"])
     lines = capsys.readouterr().out.splitlines()[5:]
-    assert len(lines) == 5
+    assert len(lines) == 6
     assert max(float(line.split("|")[-2]) for line in lines) < 1e-9

@@ -22,7 +22,7 @@ scores up. Both pass through the node's slot, which is twice its depth, and 1 mo
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -63,7 +63,7 @@ class Tour:
     work: int
     """Forks times their points, which is what a row costs."""
 
-    @property
+    @cached_property
     def walks(self) -> int:
         """That cost in walks down a tree, as in a prediction."""
         return self.work // _WORK_PER_WALK
@@ -81,6 +81,12 @@ class Credits:
     """Among the used features."""
     shares: np.ndarray
     column_count: int
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether each feature is the whole of one column, and they are in the same order."""
+        in_order = np.array_equal(self.places, np.arange(len(self.columns)))
+        return in_order and bool((self.shares == 1).all())
 
 
 def plan_tour(forest: Forest) -> Tour:

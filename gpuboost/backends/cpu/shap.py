@@ -36,11 +36,10 @@ def shap_values(tour: Tour, credits: Credits, table: Table, workers: Workers) ->
         columns = to_host(table.read(part)).T.astype(np.float64, "C")
         sums = np.zeros((outputs, *columns.shape))
         add_trees(tour, columns, sums)
-        credited = sums.take(credits.places, axis=1)
-        credited *= credits.shares[:, None]
-        if len(credits.places) > len(credits.columns):
-            credited = np.add.reduceat(credited, credits.starts[:-1], axis=1)
-        result[part, :, credits.columns] = credited.transpose(2, 0, 1)
+        if not credits.is_plain:
+            shared = sums.take(credits.places, axis=1) * credits.shares[:, None]
+            sums = np.add.reduceat(shared, credits.starts[:-1], axis=1)
+        result[part, :, credits.columns] = sums.transpose(2, 0, 1)
 
     part_rows = min(part_rows, _PART_CELLS // (outputs * max(feature_count, len(credits.places))))
     workers.map(explain, slices(row_count, max(part_rows, 1)))
