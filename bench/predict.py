@@ -102,6 +102,7 @@ class Cases:
 
 def batches(cases: Cases) -> Iterator[Sequence[str]]:
     yield "Trees", "Input", "Peer", "gpuboost, ns a row", "Peer, ns a row", "Speed-up"
+    runs: list[tuple[str, Any, str, Any, str]]
     runs = [(trees, None, "array", cases.array, "LightGBM") for trees in _TREES]
     runs.append(("shallow", "subset", "frame with categories", cases.categories, "LightGBM"))
     if LIBRARIES["catboost"].is_installed:

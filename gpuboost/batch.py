@@ -25,6 +25,7 @@ from gpuboost.tree import Forest
 # Levels are numbered, and scores finished, for so many scores of host rows at a time.
 _SLAB_SCORES = 2**20
 _LEAST_SLAB_ROWS = 2**12
+_LEAVES_PER_SCORE = 8  # a leaf takes half the bytes, and has no temporaries
 _ALL = slice(None)
 
 
@@ -105,7 +106,7 @@ class Batch:
                 return backend.predict_leaves(forest, table.beside(backend), table.card is None)
 
         if isinstance(self._data, Frame):
-            return self._by_slabs(answer, len(forest.tree_sizes))
+            return self._by_slabs(answer, -(-len(forest.tree_sizes) // _LEAVES_PER_SCORE))
         return answer(_ALL)
 
     def shap_values(self, init_score: Any) -> Array:

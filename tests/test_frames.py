@@ -221,4 +221,4 @@ def test_the_names_of_a_wide_frame_are_not_listed_again_for_each_column(make, mo
         counted = property(lambda self, names=names: listings.append(1) or names(self))
         monkeypatch.setattr(owner, "columns", counted)
     estimator().fit(frame, [0, 1])
-    assert 0 < len(listings) < 10
+    assert (make is not pd.DataFrame) <= len(listings) < 10  # pandas is read without narwhals

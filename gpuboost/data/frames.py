@@ -135,7 +135,10 @@ def _host_frame(frame: nw.DataFrame) -> Frame:
 def _pandas_frame(X: Any) -> Frame:
     # pandas takes longer to hand over a column than the trees take for a few rows.
     is_small = 0 < len(X) <= _FEW_ROWS and X.shape[1] <= _FEW_ROWS_COLUMNS
-    cells, dtypes = (X.to_numpy(object), X.dtypes.tolist()) if is_small else (None, [])
+    dtypes = X.dtypes.tolist() if is_small else []
+    # It cannot make objects of some of Arrow's types.
+    has_arrow = any(hasattr(own, "pyarrow_dtype") for own in dtypes)
+    cells = X.to_numpy(object) if is_small and not has_arrow else None
 
     def open_column(place: int) -> Column:
         if cells is not None and (column := _small_column(cells[:, place], dtypes[place])):

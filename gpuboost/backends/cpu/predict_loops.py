@@ -66,7 +66,8 @@ class PackedTables(NamedTuple):
     entry_values: np.ndarray
 
 
-NO_TABLES = PackedTables(np.empty((0, 0), uint32), *np.empty((3, 0), uint32), np.empty(0))
+_NONE = np.empty(0, uint32)
+NO_TABLES = PackedTables(np.empty((0, 0), uint32), _NONE, _NONE, _NONE, np.empty(0))
 
 
 def pack_forest(forest: Forest) -> PackedForest:
@@ -237,7 +238,7 @@ def visit_trees(
             continue
 
         # The walks of a level do not depend on each other, so the processor overlaps their loads.
-        group_size = _WALKS // int64(length)
+        group_size: Any = _WALKS // int64(length)
         for member in range(min(group_size, tree_count)):
             for row in range(length):
                 rows[uint64(member) * length + row] = row
