@@ -8,6 +8,7 @@ from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.defaults import (
     candidates,
     hastened,
+    may_hurry,
     search_folds,
     stopping_early,
     unhurried,
@@ -16,7 +17,7 @@ from gpuboost.boosting.defaults import (
 from gpuboost.boosting.encoding import Encoded, encode
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, Examples, hold_out, required_hold_out
-from gpuboost.boosting.loop import Outcome, mean_curves, run_rounds
+from gpuboost.boosting.loop import Interrupted, Outcome, mean_curves, run_rounds
 from gpuboost.boosting.preparation import Setup
 from gpuboost.callbacks import Callback
 from gpuboost.errors import prefixed_errors
@@ -38,23 +39,30 @@ def fit_with_search(
     listeners: Sequence[Callback],
 ) -> Booster:
     params, curves = with_values(setup.params, n_estimators=_UNSEARCHED_ROUNDS), Curves()
+    searched: list[Booster] = []
     if folds := _folds(setup, train):
         # The curve of rows that the user chose to hold out must be of the model's own rounds.
-        hurries = given.learning_rate == "auto" and given.validation_fraction is None
+        hurries = may_hurry(given) and given.validation_fraction is None
         rivals = _candidates(given, setup, train)
         params, found = _race([*map(hastened, rivals)] if hurries else rivals, folds, listeners)
         if found.is_final:
             return found.boosters[0]
+        searched = found.boosters[:1]
         params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
             held_share = 1 - folds[0].train.bins.row_count / train.bins.row_count
-            params = unhurried(params, setup.objective.output_count, held_share)
+            params = unhurried(params, given, setup.objective.output_count, held_share)
+        elif given.learning_rate != "auto":
+            params = with_values(params, learning_rate=given.learning_rate)
         if given.validation_fraction is not None:
             curves[HELD_OUT] = mean_curves(found.boosters, HELD_OUT)
         del folds  # before the last model takes its memory
     params = with_values(params, early_stopping_rounds=None)
-    ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
-    return run_rounds(params, [ensemble], listeners).boosters[0]
+    try:
+        ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
+        return run_rounds(params, [ensemble], listeners).boosters[0]
+    except KeyboardInterrupt as interrupt:  # before its first round, only the search has a model
+        raise Interrupted(getattr(interrupt, "boosters", None) or searched) from None
 
 
 def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
@@ -62,7 +70,7 @@ def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
     rivals = _candidates(given, folds[0].setup, folds[0].train)
     if len(rivals) == 1:
         return rivals[0]
-    quick = [*map(hastened, rivals)] if given.learning_rate == "auto" else rivals
+    quick = [*map(hastened, rivals)] if may_hurry(given) else rivals
     last_only = [own._replace(validation=dict([*own.validation.items()][-1:])) for own in folds]
     return rivals[quick.index(_race(quick, last_only, [])[0])]
 
@@ -78,13 +86,18 @@ def ensembles_of(
 
 
 def _candidates(given: Params, setup: Setup, train: Examples) -> list[Params]:
-    return candidates(given, train.bins.row_count, setup.binning.schema.feature_count)
+    shape = train.bins.row_count, setup.binning.schema.feature_count
+    return candidates(given, *shape, setup.objective.hessian_scale)
 
 
 def _folds(setup: Setup, train: Examples) -> list[Encoded]:
     """Empty if no row can be spared."""
     backend, seed, fraction = setup.backend, setup.seed, setup.params.validation_fraction
     if fraction is None:
+        queries = train.targets.queries
+        # Ordered boosting needs two queries to train on.
+        if setup.params.boosting_type == "ordered" and queries is not None and queries.max() < 2:
+            return []
         count, share = search_folds(train.bins.row_count)
         parts = [hold_out(backend, train, share, seed, turn) for turn in range(count)]
     else:
@@ -95,13 +108,18 @@ def _folds(setup: Setup, train: Examples) -> list[Encoded]:
 def _race(
     rivals: Sequence[Params], folds: Sequence[Encoded], listeners: Sequence[Callback]
 ) -> tuple[Params, Outcome]:
-    finished = []
+    finished: list[tuple[Params, Outcome]] = []
     for params in rivals:
-        outcome = _run(params, folds, listeners, searching=True)
+        try:
+            outcome = _run(params, folds, listeners, searching=True)
+        except KeyboardInterrupt:
+            if not finished:
+                raise
+            raise Interrupted(finished[0][1].boosters[:1]) from None  # better than a rival's start
         if outcome.is_final:
             return params, outcome
-        finished.append((params, outcome))
-    return min(finished, key=lambda own: own[1].loss)
+        finished = sorted([*finished, (params, outcome)], key=lambda own: own[1].loss)
+    return finished[0]
 
 
 def _run(
