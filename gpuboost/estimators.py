@@ -285,7 +285,7 @@ class GPUBoostRanker(_NumberPredictor, RankerParams):
 
 
 def _best_classes(scores: Array) -> Array:
-    return (scores > 0.0).astype(np.int64) if scores.ndim == 1 else scores.argmax(axis=1)
+    return (scores > 0.0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
 def _host_score(metric: Any, predictions: Array, y: Any, weights: Any) -> float:

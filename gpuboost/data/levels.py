@@ -19,7 +19,6 @@ from gpuboost.data.tables import Recoder
 
 Level: TypeAlias = str | int | float
 UNSEEN = -1.0
-_FEW_VALUES = 16  # a dictionary finds so many before NumPy has started
 _TIME_LEVEL = re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?|(-?\d+ days?, )?\d+:\d\d:[\d.]+")
 
 
@@ -86,12 +85,16 @@ class Levels:
         """float32, with NaN for a value that is missing."""
         return np.array([self._numbers.get(as_level(own), self.unseen) for own in values], "f4")
 
+    def number_of(self, value: float) -> float:
+        """`numbers_of` for one Python number."""
+        return self._numbers.get(value, self.unseen) if value == value else value
+
     def recoder(self, dtype: np.dtype) -> Recoder:
         """`numbers_of` for NumPy or CuPy vectors of a numeric dtype."""
         return kept_with(self, dtype.kind, lambda: self._make_recoder(dtype))
 
     def _make_recoder(self, dtype: np.dtype) -> Recoder:
-        unseen, by_level = self.unseen, self._numbers
+        unseen = self.unseen
         known = [level for level in self.values if not isinstance(level, str)]
         common = np.dtype({"u": np.uint64, "i": np.int64, "b": np.int64}.get(dtype.kind, "f8"))
         if common.kind == "f":
@@ -104,11 +107,6 @@ class Levels:
         numbers = np.append(self.numbers_of(sorted(known)), np.float32(self.unseen))
 
         def recode(values: Array) -> Array:
-            if isinstance(values, np.ndarray) and len(values) <= _FEW_VALUES:
-                cells = values.tolist()
-                return np.array(
-                    [by_level.get(own, unseen) if own == own else own for own in cells], "f4"
-                )
             with module_of(values) as xp:
                 others = xp.where(values == values, unseen, np.nan).astype(np.float32)
                 levels, values = xp.asarray(ascending), values.astype(common)

@@ -17,6 +17,7 @@ from gpuboost.data.tables import BaseTable, ColumnTable, MatrixTable, RecodedTab
 
 Reader = tuple[Callable[[Rows], Array], np.dtype]
 _NAMES_SHOWN = 10
+_FEW_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -71,7 +72,7 @@ class Schema:
         if isinstance(data, Frame):
             parts = [self._reader(own, data.column(places[own])) for own in features.tolist()]
             return column_table(data, parts)
-        recoders = {}
+        coded = {}
         for place, feature in enumerate(features.tolist() if self.kinds else ()):
             if feature not in self.kinds:
                 continue
@@ -81,8 +82,13 @@ class Schema:
                     f"{self.label(feature)} held {self._contents(feature)} in training, but X is "
                     "an array of numbers. Pass a data frame."
                 )
-            recoders[place] = levels.recoder(data.dtype)
+            coded[place] = levels
+        if not coded and len(features) == self.feature_count:
+            return data
+        if isinstance(data, MatrixTable) and data.card is None and data.shape[0] <= _FEW_ROWS:
+            return _encode_few(data.read(slice(None)).take(features, axis=1), coded)
         table = data.select(features)
+        recoders = {place: levels.recoder(data.dtype) for place, levels in coded.items()}
         return RecodedTable.of(table, recoders) if recoders else table
 
     def _places(self, data: Frame | BaseTable, model: str) -> Sequence[int]:
@@ -126,6 +132,15 @@ class Schema:
                 f"holds {column.kind.value if column.kind else 'a mix'}, such as {odd!r}."
             )
         return level_reader(codes, values, levels)
+
+
+def _encode_few(given: np.ndarray, coded: Mapping[int, Levels]) -> MatrixTable:
+    """Cell by cell, which for so few rows is over before NumPy has started."""
+    cells = given.astype(np.float64) if coded else given
+    for row in range(len(cells)):
+        for place, levels in coded.items():
+            cells[row, place] = levels.number_of(given.item(row, place))
+    return MatrixTable.of(cells)
 
 
 def level_reader(codes: Array, values: Sequence[Any], levels: Levels) -> Reader:

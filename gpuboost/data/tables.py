@@ -97,8 +97,6 @@ class MatrixTable(BaseTable):
 
     def select(self, features: np.ndarray) -> Self:
         shape = self.shape[0], len(features)
-        if shape == self.shape:
-            return self
         if self.features is not None:
             features = self.features[features]
         first, stop = (int(features[0]), int(features[-1]) + 1) if len(features) else (0, 0)
