@@ -30,7 +30,7 @@ from gpuboost.backends.cuda import (
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.rules import Tuning
-from gpuboost.boosting import ordered, prefixes, screening
+from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
@@ -357,7 +357,7 @@ def bin_sample(rows):
 
 def screening_sample(rows):
     """Chooses the encodings of categories on so many rows."""
-    return patch.object(screening, "SAMPLE_ROWS", rows)
+    return patch.object(pilot, "SAMPLE_ROWS", rows)
 
 
 def with_limit(name, value):

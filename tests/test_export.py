@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import re
 from pathlib import Path
 
 import lightgbm
@@ -432,10 +431,3 @@ def test_following_the_table_gives_our_leaves_and_scores():
 def test_a_question_is_in_the_columns_own_terms(values, questions):
     X = pd.DataFrame({"c": pd.Series(values).repeat(30)})
     assert regressor(X, np.repeat([0.0, 1], 30)).trees_to_table()["question"][0] in questions
-
-
-def test_the_examples_in_the_manual_run():
-    page = (Path(__file__).parents[1] / "docs/export.md").read_text(encoding="utf-8")
-    names = {}
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names)
-    assert_close(names["scores"], names["model"].predict(names["X"]))

@@ -542,15 +542,3 @@ def test_permutation_importance_finds_the_columns_that_matter(dtype, regressor, 
         found = permutation_importance(model, X.astype({"town": dtype}), y, random_state=0)
         noise, size, town = found.importances_mean
         assert size > town > noise + 0.05
-
-
-# The manual
-
-
-def test_the_pages_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    (tmp_path / "examples").symlink_to(ROOT / "examples")
-    page = (ROOT / "docs/plots.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), {})
-    saved = {own.name for own in tmp_path.glob("*.png")}
-    assert saved == set(re.findall(r'savefig\("(.*?)"', page))

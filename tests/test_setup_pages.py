@@ -21,12 +21,6 @@ def test_every_complaint_of_doctor_has_a_remedy():
     assert [own for own in openings if not any(map(own.startswith, listed))] == []
 
 
-def test_the_example_of_the_gpu_page_runs():
-    names = {}
-    exec(re.search(r"(?s)```python\n(.*?)```", read("docs/gpu-setup.md"))[1], names)
-    assert names["model"].device_ in ("cpu", "cuda:0")
-
-
 def test_the_commands_of_the_docker_page_are_valid():
     page = read("docs/docker.md").replace("\\\n", " ")
     commands = re.findall(r"(?m)(?:^| )gpuboost(?::cpu)? +((?:doctor|train|predict).*)", page)

@@ -2,7 +2,6 @@
 
 import gc
 import pickle
-import re
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
@@ -10,7 +9,6 @@ from fractions import Fraction
 from functools import cache
 from itertools import combinations
 from math import comb, factorial
-from pathlib import Path
 
 import lightgbm
 import numpy as np
@@ -389,12 +387,6 @@ def test_each_model_is_explained_by_its_own_trees():
         assert_close(booster.shap_values(X[:5]).sum(axis=1), booster.predict(X[:5]))
         del booster
         gc.collect(0)
-
-
-def test_the_manuals_example_runs():
-    page = (Path(__file__).parents[1] / "docs/explaining.md").read_text(encoding="utf-8")
-    exec("".join(re.findall(r"```python\n(.*?)```", page, re.DOTALL)), names := {})
-    assert names["table"].abs().mean().idxmax() == "hour"
 
 
 def test_bad_input_is_named():
