@@ -1,6 +1,7 @@
 """Gives a model's examples the features of target statistics, learnt from its training part."""
 
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -8,7 +9,9 @@ from typing import NamedTuple
 import numpy as np
 
 from gpuboost.backends.protocol import Array
+from gpuboost.booster import Curves
 from gpuboost.boosting import screening
+from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.ordering import averaged_targets, learn_statistic, order_rows
 from gpuboost.boosting.pilot import take_sample
@@ -25,17 +28,24 @@ from gpuboost.data.statistics import (
 )
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
+from gpuboost.errors import prefixed_errors
+from gpuboost.params import Params
 from gpuboost.tracing import phase
 
 _COMBINED_KEYS = 2**22  # in all, since the model stores each
 
 
 class Encoded(NamedTuple):
-    """The arguments of an `Ensemble`."""
-
     setup: Setup
     train: Examples
     validation: Mapping[str, Examples]
+    label: str = ""
+    """For messages, where it is one of the user's folds."""
+
+    def ensemble(self, params: Params, searched: Curves | None = None) -> Ensemble:
+        setup = replace(self.setup, params=params)
+        with prefixed_errors(self.label) if self.label else nullcontext():
+            return Ensemble(setup, self.train, self.validation, searched)
 
 
 def encode(setup: Setup, train: Examples, validation: Mapping[str, Examples]) -> Encoded:

@@ -11,7 +11,6 @@ from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.encoding import encode
-from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, required_hold_out
 from gpuboost.boosting.loop import run_rounds
 from gpuboost.boosting.preparation import prepare, reported
@@ -128,7 +127,7 @@ def _fit(
             return fit_with_search(params, setup, train, validation, listeners)
         if fraction is not None:
             train, validation[HELD_OUT] = required_hold_out(backend, train, float(fraction), seed)
-        ensemble = Ensemble(*encode(setup, train, validation))
+        ensemble = encode(setup, train, validation).ensemble(setup.params)
         return run_rounds(setup.params, [ensemble], listeners).boosters[0]
 
 

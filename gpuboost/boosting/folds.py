@@ -18,7 +18,7 @@ from gpuboost.boosting.examples import HELD_OUT
 from gpuboost.boosting.fit import in_session
 from gpuboost.boosting.loop import mean_curves, run_rounds
 from gpuboost.boosting.preparation import prepare, reported
-from gpuboost.boosting.search import best_candidate, ensembles_of
+from gpuboost.boosting.search import best_candidate
 from gpuboost.callbacks import as_callbacks
 from gpuboost.data.arrays import as_vector
 from gpuboost.data.targets import Targets
@@ -68,12 +68,12 @@ def _cross_validate(
     splits = _split(data, targets, kept, folds, groups, setup.seed)
     encoded = []
     for number, places in enumerate(splits):
-        with prefixed_errors(f"Fold {number}"):
+        with prefixed_errors(label := f"Fold {number}"):
             train, test = (examples.take(backend, backend.asarray(own)) for own in places)
-            encoded.append(encode(setup, train, {HELD_OUT: test}))
+            encoded.append(encode(setup, train, {HELD_OUT: test})._replace(label=label))
     with reported("boosting", backend, params):
         chosen = best_candidate(params, encoded)
-        ensembles = ensembles_of(chosen, encoded, numbered=True)
+        ensembles = [own.ensemble(chosen) for own in encoded]
         limits = stopping_early(chosen, len(kept)) if finds_rounds(params) else chosen
         boosters = run_rounds(limits, ensembles, listeners).boosters
     best = boosters[0].round_count

@@ -1,8 +1,6 @@
 """`n_estimators="auto"`: finds the rounds on held-out rows, and then trains on all."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
-from dataclasses import replace
 
 from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.defaults import (
@@ -15,12 +13,10 @@ from gpuboost.boosting.defaults import (
     with_values,
 )
 from gpuboost.boosting.encoding import Encoded, encode
-from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import HELD_OUT, Examples, hold_out, required_hold_out
 from gpuboost.boosting.loop import Interrupted, Outcome, mean_curves, run_rounds
 from gpuboost.boosting.preparation import Setup
 from gpuboost.callbacks import Callback
-from gpuboost.errors import prefixed_errors
 from gpuboost.params import Params
 
 _UNSEARCHED_ROUNDS = 50
@@ -59,7 +55,7 @@ def fit_with_search(
         del folds  # before the last model takes its memory
     params = with_values(params, early_stopping_rounds=None)
     try:
-        ensemble = Ensemble(*encode(replace(setup, params=params), train, validation), curves)
+        ensemble = encode(setup, train, validation).ensemble(params, curves)
         return run_rounds(params, [ensemble], listeners).boosters[0]
     except KeyboardInterrupt as interrupt:  # before its first round, only the search has a model
         raise Interrupted(getattr(interrupt, "boosters", None) or searched) from None
@@ -73,16 +69,6 @@ def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
     quick = [*map(hastened, rivals)] if may_hurry(given) else rivals
     last_only = [own._replace(validation=dict([*own.validation.items()][-1:])) for own in folds]
     return rivals[quick.index(_race(quick, last_only, [])[0])]
-
-
-def ensembles_of(
-    params: Params, folds: Sequence[Encoded], *, numbered: bool = False
-) -> list[Ensemble]:
-    ensembles = []
-    for number, (setup, train, validation) in enumerate(folds):
-        with prefixed_errors(f"Fold {number}") if numbered else nullcontext():
-            ensembles.append(Ensemble(replace(setup, params=params), train, validation))
-    return ensembles
 
 
 def _candidates(given: Params, setup: Setup, train: Examples) -> list[Params]:
@@ -129,6 +115,6 @@ def _run(
     *,
     searching: bool = False,
 ) -> Outcome:
-    ensembles = ensembles_of(params, folds)
+    ensembles = [own.ensemble(params) for own in folds]
     limits = stopping_early(params, folds[0].train.bins.row_count)
     return run_rounds(limits, ensembles, listeners, searching=searching)
