@@ -2,10 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
+from gpuboost.caches import cached_property
 from gpuboost.ranges import concatenated_ranges, starts_of
 
 

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.caches import cached_property
 from gpuboost.edges import Edges
 from gpuboost.layout import LEAF, NO_LEVEL, SUBSET, SUBSET_SIZE, GrownNode
 from gpuboost.lookup import LeafTables, leaf_tables

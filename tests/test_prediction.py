@@ -7,6 +7,7 @@ import os
 import pickle
 import subprocess
 import sys
+import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
@@ -181,6 +182,14 @@ def test_a_few_rows_of_a_frame_are_read_as_many_are(dtype):
         assert_same_bits(model.predict(frame[rows][["b", "a"]]), expected[rows])
 
 
+@pytest.mark.parametrize("levels", [2**60 + np.arange(4), pd.interval_range(0, 4)])
+def test_a_missing_value_does_not_change_the_levels_of_a_lone_column(levels):
+    codes = np.arange(200) % 5 - 1
+    frame = pd.DataFrame({"a": pd.Categorical.from_codes(codes, levels)})
+    model = estimator().fit(frame, codes)
+    assert_same_bits(model.predict(frame[:5]), model.predict(frame)[:5])
+
+
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.from_pandas, pa.table])
 def test_slabs_of_a_frame_answer_as_the_whole(library):
     frame, model = frame_and_model("ordered")
@@ -315,6 +324,50 @@ def test_a_forked_worker_predicts_after_its_parent_used_threads_or_cuda(emulator
     worker.join(120)
     worker.kill()
     assert worker.exitcode == 0
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_worker_that_is_forked_during_another_threads_call_predicts():
+    frame, model = frame_and_model("subset")
+    meeting = threading.Barrier(2, timeout=20)
+
+    class SlowName:
+        def __str__(self):
+            if threading.current_thread() is not threading.main_thread():
+                meeting.wait(), meeting.wait()
+            return "extra"
+
+    wider = frame.copy()
+    wider[SlowName()] = 0
+    with with_jit(False), ThreadPoolExecutor(1) as pool:
+        call = pool.submit(model.predict, wider)
+        meeting.wait()
+        worker = multiprocessing.get_context("fork").Process(target=model.predict, args=[frame])
+        worker.start()
+        meeting.wait()
+        call.result()
+    worker.join(20)
+    worker.kill()
+    assert worker.exitcode == 0
+
+
+AT_EXIT = """
+import atexit
+atexit.register(lambda: print((list(model.staged_predict(X))[-1] == model.predict(X)).all()))
+
+import numpy as np
+import gpuboost
+
+X = np.arange(200.0)[:, None]
+model = gpuboost.GPUBoostRegressor(n_estimators=20, device="cpu").fit(X, X[:, 0])
+model.predict(X)
+"""
+
+
+def test_no_trees_take_the_cache_of_dropped_ones_while_python_exits():
+    with with_jit(False):
+        run = subprocess.run([sys.executable, "-c", AT_EXIT], cwd=ROOT, capture_output=True)
+    assert run.stdout.split() == [b"True"], run.stderr
 
 
 # Compiling

@@ -22,11 +22,12 @@ scores up. Both pass through the node's slot, which is twice its depth, and 1 mo
 """
 
 from dataclasses import dataclass
-from functools import cache, cached_property
+from functools import cache
 from typing import Any
 
 import numpy as np
 
+from gpuboost.caches import cached_property
 from gpuboost.layout import LEAF, NONE, Fork
 from gpuboost.ranges import starts_of
 from gpuboost.tree import Forest

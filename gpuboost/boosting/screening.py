@@ -8,13 +8,13 @@ gradients that the other columns leave, which is what subsets follow.
 import math
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import combinations
 from typing import NamedTuple
 
 import numpy as np
 
 from gpuboost.boosting.agreement import Agreement, Evidence, sums_by_slot
+from gpuboost.caches import cached_property
 from gpuboost.data.schema import Schema
 from gpuboost.data.statistics import MAX_KEYS, Columns, key_count, keys_of
 

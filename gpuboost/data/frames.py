@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cached_property
 from types import ModuleType
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from gpuboost.backends.cuda.runtime import import_cupy
 from gpuboost.backends.memory import adopt_gpu_array, card_of
 from gpuboost.backends.protocol import Array
+from gpuboost.caches import cached_property
 from gpuboost.data.columns import (
     Column,
     Kind,
@@ -134,7 +134,8 @@ def _host_frame(frame: nw.DataFrame) -> Frame:
 
 def _pandas_frame(X: Any) -> Frame:
     # pandas takes longer to hand over a column than the trees take for a few rows.
-    is_small = 0 < len(X) <= _FEW_ROWS and X.shape[1] <= _FEW_ROWS_COLUMNS
+    # A lone column is left out: beside a missing value, its integer levels would become floats.
+    is_small = 0 < len(X) <= _FEW_ROWS and 1 < X.shape[1] <= _FEW_ROWS_COLUMNS
     dtypes = X.dtypes.tolist() if is_small else []
     # It cannot make objects of some of Arrow's types.
     has_arrow = any(hasattr(own, "pyarrow_dtype") for own in dtypes)

@@ -6,14 +6,13 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
-from gpuboost.caches import kept_with
+from gpuboost.caches import cached_property, kept_with
 from gpuboost.data.columns import as_numpy_time, is_missing
 from gpuboost.data.tables import Recoder
 

@@ -3,13 +3,13 @@
 import numbers
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpuboost.backends.memory import module_of
 from gpuboost.backends.protocol import Array
+from gpuboost.caches import cached_property
 from gpuboost.data.columns import Column, Kind, is_missing
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import UNSEEN, Levels

@@ -7,7 +7,6 @@ its means.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from types import ModuleType
 from typing import Self
 
@@ -18,6 +17,7 @@ from gpuboost.backends.memory import module_of, module_on
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import widen
 from gpuboost.backends.tour import Credits
+from gpuboost.caches import cached_property
 from gpuboost.data.frames import Frame
 from gpuboost.data.levels import UNSEEN
 from gpuboost.data.schema import Schema

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from gpuboost.backends.memory import module_on
 from gpuboost.backends.protocol import Array
 from gpuboost.backends.selection import widen
+from gpuboost.caches import cached_property
 from gpuboost.data.schema import Schema
 from gpuboost.data.tables import BaseTable
 from gpuboost.formats.lightgbm_inputs import is_in_zero_band
