@@ -2,6 +2,7 @@
 
 import json
 import pickle
+from enum import Enum
 from pathlib import Path
 
 import lightgbm
@@ -231,6 +232,18 @@ def test_numbered_levels_mean_the_same_in_a_frame_and_an_array():
     assert_reproduced(booster, X.to_numpy(float))
 
 
+@pytest.mark.parametrize("levels", [[False, True], [True, False], [True], [False], [1, 0], [1, 2]])
+def test_booleans_are_matched_whatever_categories_a_frame_has(levels):
+    X = pd.DataFrame({"c": pd.Categorical([False, True, None] * 30)})
+    booster = regressor(X, np.tile([1.0, 5, 20], 30))
+    assert_reproduced(booster, pd.DataFrame({"c": pd.Categorical([*levels, None], levels)}))
+
+
+def test_text_with_a_dot_is_not_taken_for_an_enum():
+    X = pd.DataFrame({"c": pd.Categorical(["St.Louis", "St.Paul", "York"] * 30)})
+    assert_reproduced(regressor(X, np.tile([1.0, 5, 20], 30)), X)
+
+
 def test_a_column_that_mixes_numbers_and_text():
     X = pd.DataFrame({"c": pd.Categorical(["a", 3, "3", 0, None] * 30)})
     assert_reproduced(regressor(X, np.tile([1.0, 5, 2, 9, 4], 30)), X)
@@ -248,6 +261,7 @@ def test_a_column_that_mixes_numbers_and_text():
         (pd.period_range("2020-01", periods=3, freq="Q"), "a period"),
         (pd.period_range("2020-01", periods=3, freq="W"), "a period"),
         ([b"a", b"b", b"c"], "bytes"),
+        (list(Enum("Colour", "RED green BLUE")), "an enum"),
     ],
 )
 def test_levels_that_lightgbm_would_misread_need_the_transform(levels, phrase):
@@ -282,15 +296,15 @@ def test_statistics_need_the_transform(kind):
     booster = model.booster_
     error = assert_needs_transform(booster, new, "target statistics")
 
-    *_, first, second = str(pickle.loads(pickle.dumps(error))).splitlines()
-    names = {"booster": booster, "X": new, "lightgbm": lightgbm}
-    exec(first.strip(), names)
-    assert len(eval(second.strip(), names)) == len(new)
+    _, *steps, last = map(str.strip, str(pickle.loads(pickle.dumps(error))).splitlines())
+    names = {"model": model, "X": new, "lightgbm": lightgbm}
+    exec("\n".join(steps), names)
+    assert len(eval(last, names)) == len(new)
 
     means = {
         "quantile": ["mean target", "share above the quantile"],
-        "binary": ["share of yes"],
-        "multiclass": ["share of no", "share of very", "share of yes"],
+        "binary": ["share of class yes"],
+        "multiclass": ["share of class no", "share of class very", "share of class yes"],
     }.get(kind, ["mean target"])
     of_town = [name for name in booster.feature_names() if name.endswith(" by town")]
     assert of_town == [f"{amount} by town" for amount in ["rows", *means]]
@@ -421,6 +435,7 @@ def test_following_the_table_gives_our_leaves_and_scores():
     [
         ([1, 2], ["c <= 1.5"]),
         ([1, np.nan], ["c is not missing"]),
+        ([1, np.inf], ["c < inf"]),
         (["it's", "z"], ['c in {"it\'s"}', "c in {'z'}"]),
         (["a", None], ["c in {'a'}", "c is missing"]),
         (pd.to_datetime(["2020-01-01", "2020-01-02"]), ["c <= 2020-01-01 12:00:00"]),

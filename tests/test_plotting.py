@@ -354,7 +354,7 @@ def test_statistics_are_named_in_words_and_long_lists_of_levels_are_cut():
     asked = [own.get_text() for own in boxes(plot_tree(model)).values() if " " in own.get_text()]
     assert {re.sub(r"[\d.]+$", "", own) for own in asked} == {
         "rows by town <= ",
-        "share of yes by town <= ",
+        "share of class yes by town <= ",
     }
     codes = pd.DataFrame({"code": [f"{own % 8}{'x' * 99}" for own in range(1600)]})
     model = GPUBoostRegressor(**SUBSETS).fit(codes, np.arange(1600) % 2)

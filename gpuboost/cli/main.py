@@ -54,7 +54,7 @@ def main(argv: Sequence[str]) -> int:
 def _explain(error: Exception) -> str:
     if isinstance(error, ModuleNotFoundError) and (error.name or "").startswith("pyarrow"):
         return (
-            "Reading tables needs PyArrow, which the cli extra installs. "
+            "This command needs PyArrow, which the cli extra installs. "
             "Run pip install '.[cli]' in a checkout of gpuboost."
         )
     if isinstance(error, OSError) and error.filename:

@@ -22,6 +22,7 @@ _OBJECTS = {
     "a period": re.compile(r"\d{4}(Q[1-4]|-(0[1-9]|1[0-2])(-\d\d[/ ][-\d:]+)?)"),
     "bytes": re.compile(r"""b(['"]).*\1"""),
 }
+_ENUM_MEMBER = re.compile(r"(_*[A-Z]\w*)\.[A-Za-z_]\w*")
 
 
 class InexpressibleError(ValueError):
@@ -34,6 +35,7 @@ class InexpressibleError(ValueError):
     def __str__(self) -> str:
         return (
             f"{self.reason} Export the trees for the numeric matrix that they take:\n"
+            "    booster = model.booster_  # if the model is an estimator\n"
             "    text = booster.to_lightgbm(transformed=True)\n"
             "    lightgbm.Booster(model_str=text).predict(booster.transform(X))"
         )
@@ -87,12 +89,26 @@ def _fault_of(levels: Levels) -> str | None:
                 f"the level {level!r}, but numbered levels are exported as LightGBM's codes, "
                 f"which must be whole numbers from 0 to {limit - 1:,}"
             )
+    if _are_enum_members(levels):
+        return f"the level {levels.values[0]!r}. If that is an enum, LightGBM cannot match it"
     if levels.has_times:
         return "levels that read as dates or durations, which LightGBM cannot match"
     return None
 
 
+def _are_enum_members(levels: Levels) -> bool:
+    """All must name one class, since a lone 'St.Louis' among other towns is only text."""
+    matches = (_ENUM_MEMBER.fullmatch(str(level)) for level in levels.values)
+    classes = {match and match[1] for match in matches}
+    return len(classes) == 1 and None not in classes
+
+
 def _by_code(levels: Levels) -> list[Level]:
     """A number is its own code, so that it means the same in an array and in a frame."""
     largest = max((own for own in levels.values if isinstance(own, int)), default=-1)
-    return [*range(largest + 1), *(own for own in levels.values if isinstance(own, str))]
+    texts = [own for own in levels.values if isinstance(own, str)]
+    if largest in (0, 1) and not texts:
+        # These may be booleans, which pandas matches to 0 and 1 only in a list of mixed types.
+        # No split has the spare level, so it goes where any unseen one does.
+        texts = [""]
+    return [*range(largest + 1), *texts]

@@ -2,6 +2,7 @@
 
 import datetime
 import math
+import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -38,7 +39,7 @@ def _means(count: int, classes: np.ndarray | None) -> list[str]:
         return ["share above the quantile" if own == 1 else "mean target" for own in range(count)]
     labels = classes[1:] if len(classes) == 2 else classes
     if len(labels) == count:
-        return [f"share of {label}" for label in labels]
+        return [f"share of class {label}" for label in labels]
     # The model does not keep which of very many classes were the commonest.
     return [f"share of common class {own}" for own in range(count)]
 
@@ -67,6 +68,8 @@ class Question:
         assert self.threshold is not None
         if self.threshold == math.inf and not self.missing_left:
             return "is not missing"
+        if self.threshold == sys.float_info.max:
+            return "< inf"
         return f"<= {_amount(self.threshold, self.kind, digits)}"
 
     def __str__(self) -> str:
