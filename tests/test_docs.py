@@ -50,3 +50,17 @@ def test_links_lead_to_files_and_the_readme_lists_every_page():
     }
     assert [path for paths in linked.values() for path in paths if not path.exists()] == []
     assert linked[PAGES[0]] >= set(PAGES[1:])
+
+
+def test_links_lead_to_headings():
+    def anchors(page):
+        headings = re.findall(r"(?m)^#+ (.*)", read(page))
+        return {re.sub(r"[^\w -]", "", own.lower()).replace(" ", "-") for own in headings}
+
+    links = [
+        (page.parent / to if to else page, anchor)
+        for page in PAGES
+        for to, anchor in re.findall(r"\]\(([\w./-]*)#([\w-]+)\)", read(page))
+    ]
+    assert links
+    assert [link for link in links if link[1] not in anchors(link[0])] == []
