@@ -51,11 +51,7 @@ class Encoded(NamedTuple):
 def encode(setup: Setup, train: Examples, validation: Mapping[str, Examples]) -> Encoded:
     binning, start = setup.binning, setup.start
     learnt = Encoding()
-    wanted = setup.params.categorical_encoding
-    is_plain = wanted == "subset" or (
-        wanted == "auto" and screening.subsets_suffice(binning.schema)
-    )
-    if binning.schema.levels and not is_plain:
+    if screening.may_need_statistics(binning.schema, setup.params.categorical_encoding):
         with phase("statistics"):
             setup, train, validation, learnt = _with_statistics(setup, train, validation)
     if start is None or not start.encoding.statistics:
@@ -73,8 +69,6 @@ def _with_statistics(
     setup: Setup, train: Examples, validation: Mapping[str, Examples]
 ) -> tuple[Setup, Examples, Mapping[str, Examples], Encoding]:
     backend, binning = setup.backend, setup.binning
-    if setup.params.categorical_encoding == "auto" and screening.keeps_all_subsets(binning.schema):
-        return setup, train, validation, Encoding()
     averaged = averaged_targets(backend, setup.objective, train.targets)
     chosen, without_subsets = _choose(setup, train, averaged)
     if not (chosen or without_subsets):

@@ -1,16 +1,16 @@
 """Ordered target statistics: a training row's means come only from rows in earlier blocks."""
 
-from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
 
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.protocol import Array, Backend, exact_sum
+from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.statistics import Columns, Statistic
 from gpuboost.data.targets import Targets
 from gpuboost.layout import Link, Loss
+from gpuboost.objectives.initial import weighted_mean
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.objectives.refit import to_units
 from gpuboost.randomness import Purpose, hash_counter, stream_key
@@ -58,8 +58,7 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
     order = order.astype(np.int32)
 
     weights = xp.ones(count) if targets.weights is None else targets.weights
-    total = Fraction(exact_sum(backend, weights))
-    priors = [float(exact_sum(backend, own * weights) / total) for own in averaged]
+    priors = [weighted_mean(backend, targets, own) for own in averaged]
     excesses = ((own - prior) * weights for own, prior in zip(averaged, priors, strict=True))
     units, scales = zip(*(to_units(xp, own) for own in (weights, *excesses)), strict=True)
     return BlockedRows(

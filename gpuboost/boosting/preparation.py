@@ -17,9 +17,9 @@ from gpuboost.booster import Booster
 from gpuboost.boosting.defaults import candidates
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.plan import make_plan, symmetric_depth
+from gpuboost.boosting.screening import may_need_statistics
 from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
 from gpuboost.data.rebinning import with_stored_statistics
-from gpuboost.data.schema import Schema
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, Targets, prepare_targets, prepare_weights
 from gpuboost.dataset import Dataset, Source, Unbinned
@@ -96,16 +96,15 @@ def prepare(
                     raise ValueError("another Dataset has other bins. Pass (X, y) instead")
                 else:
                     bins = bin_alike(backend, own.data, own_targets.rows, binned.binning)
-                    levels = _levels_of(backend, own, own_targets, binned.binning.schema)
+                    levels = _levels_of(setup, own, own_targets)
                 sums = _earlier_sums(setup, own, bins, own_targets)
             validation[f"valid_{number}"] = Examples(bins, own_targets, None, sums, levels)
     return setup, Examples(binned.bins, targets, binned.tie_breaks, earlier), validation
 
 
-def _levels_of(
-    backend: Backend, source: Unbinned, targets: Targets, schema: Schema
-) -> BaseTable | None:
-    if not schema.levels:
+def _levels_of(setup: Setup, source: Unbinned, targets: Targets) -> BaseTable | None:
+    backend, schema = setup.backend, setup.binning.schema
+    if not may_need_statistics(schema, setup.params.categorical_encoding):
         return None
     table = schema.telling_unseen.encode(source.data, np.array(sorted(schema.levels)), "the model")
     return table.beside(backend).take(targets.rows)

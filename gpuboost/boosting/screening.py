@@ -58,16 +58,13 @@ def many_levelled(schema: Schema) -> Columns:
     return tuple(own for own in sorted(schema.levels) if len(schema.levels[own]) > FEW_LEVELS)
 
 
-def subsets_suffice(schema: Schema) -> bool:
-    """Whatever the rows would say, so that none need come to the host."""
-    combination_count = math.prod(len(own) for own in schema.levels.values())
-    return 0 < combination_count <= _FEW_COMBINATIONS and not many_levelled(schema)
-
-
-def keeps_all_subsets(schema: Schema) -> bool:
-    """Whether 'auto' has nothing to test, so that no row need leave the device."""
+def may_need_statistics(schema: Schema, encoding: str) -> bool:
+    """If not, subsets suffice whatever the rows would say, and none need come to the host."""
+    if not schema.levels or encoding == "subset":
+        return False
     levels = sorted(len(own) for own in schema.levels.values())
-    return levels[-1] <= FEW_LEVELS and math.prod(levels[-3:]) <= _FEW_COMBINATIONS
+    are_few = levels[-1] <= FEW_LEVELS and math.prod(levels[-3:]) <= _FEW_COMBINATIONS
+    return encoding == "ordered" or not are_few
 
 
 def choose_encodings(

@@ -23,7 +23,7 @@ def initial_scores(backend: Backend, objective: Objective, targets: Targets) -> 
         residuals = values if offsets is None else values - offsets
         if loss in ROBUST_LOSSES:
             return robust_centres(xp, objective, residuals, targets.weights, steps=_HUBER_STEPS)
-        return np.array([float(_total(backend, targets, residuals) / _total(backend, targets))])
+        return np.array([weighted_mean(backend, targets, residuals)])
 
     if loss == Loss.TWEEDIE:
         observed, expected = values, None
@@ -57,6 +57,10 @@ def class_masses(backend: Backend, targets: Targets) -> list[Fraction]:
         own = count if targets.weights is None else exact_sum(backend, targets.weights[is_member])
         masses.append(Fraction(own))
     return masses
+
+
+def weighted_mean(backend: Backend, targets: Targets, values: Array) -> float:
+    return float(_total(backend, targets, values) / _total(backend, targets))
 
 
 def _total(backend: Backend, targets: Targets, values: Array | None = None) -> Fraction:
