@@ -1,5 +1,6 @@
 """The devices that tests run on."""
 
+import os
 from contextlib import nullcontext
 
 import pytest
@@ -7,6 +8,9 @@ import pytest
 pytest.register_assert_rewrite("tests.support", "tests.cases", "tests.references")
 
 from tests.support import emulated, has_real_gpu  # noqa: E402
+
+# Or the order of the tests would decide which loops they run.
+os.environ.setdefault("GPUBOOST_EAGER_JIT", "1")
 
 GPUS = ["real"] if has_real_gpu() else ["t4", "h100"]
 

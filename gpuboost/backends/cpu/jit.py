@@ -10,9 +10,27 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+_LOAD_SECONDS = 1.0
+_forgone_seconds = 0.0
+
 
 def is_enabled() -> bool:
-    return os.environ.get("GPUBOOST_DISABLE_JIT", "0") in ("", "0") and _numba() is not None
+    return not _is_set("GPUBOOST_DISABLE_JIT") and _numba() is not None
+
+
+def pays(saved_seconds: float) -> bool:
+    """Whether a step of training should run compiled, which would save it about so much time.
+
+    Loading Numba takes longer than a small fit, so a process starts with NumPy, and changes over
+    for good once that has cost it as much as the load.
+    """
+    global _forgone_seconds
+    _forgone_seconds += saved_seconds
+    return (_forgone_seconds >= _LOAD_SECONDS or _is_set("GPUBOOST_EAGER_JIT")) and is_enabled()
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
 
 
 @cache
