@@ -23,7 +23,6 @@ class Build:
     rows: np.ndarray
     limbs: np.ndarray
     histogram: np.ndarray
-    """Zero on entry."""
 
 
 class HistogramBuilder:
@@ -45,6 +44,8 @@ class HistogramBuilder:
             self._bytes = self._cells = slice(None)
 
     def build_histograms(self, builds: Sequence[Build]) -> None:
+        for build in builds:
+            build.histogram.fill(0)
         if len(self._offsets) == 1:
             return
         pieces = list(_pieces(builds, max(_PIECE_CELLS // int(self._offsets[-1]), 1)))

@@ -5,20 +5,13 @@ import numpy as np
 from gpuboost.backends.protocol import Bins
 from gpuboost.layout import MISSING_BIN, NO_LEVEL, NONE
 from gpuboost.ranges import concatenated_ranges, owners_of, starts_of
-from gpuboost.workers import slices
-
-_TRANSPOSED_CELLS = 2**17
 
 
 class Partitioner:
-    """Holds the bins by column, and the entries by cell, since a split asks about one feature."""
+    """Holds the entries by cell, since a split asks about one feature."""
 
-    def __init__(self, bins: Bins) -> None:
-        self._storage = bins.storage
-        by_row = bins.columns[0]
-        self._columns = np.empty(by_row.shape[::-1], np.uint8)
-        for part in slices(len(by_row), max(_TRANSPOSED_CELLS // max(by_row.shape[1], 1), 64)):
-            self._columns[:, part] = by_row[part].T
+    def __init__(self, bins: Bins, columns: np.ndarray) -> None:
+        self._storage, self._columns = bins.storage, columns
         if bins.entries is not None:
             keys = bins.entries.astype(np.int64) << 32
             keys |= owners_of(bins.row_starts)
@@ -26,7 +19,7 @@ class Partitioner:
             self._entry_rows = keys.astype(np.int32)  # the low word
             cell_rows = np.bincount(bins.entries, minlength=bins.storage.cell_count)
             self._cell_starts = starts_of(cell_rows)
-            self._marks = np.zeros(len(by_row), bool)
+            self._marks = np.zeros(bins.row_count, bool)
 
     def partition_rows(
         self,

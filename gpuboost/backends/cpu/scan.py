@@ -2,11 +2,10 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import pairwise
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from gpuboost.backends.cpu.plan import Node
 from gpuboost.backends.cpu.search import Block, Parents
 from gpuboost.layout import BYTE_VALUES
 from gpuboost.workers import Workers, slices
@@ -15,6 +14,24 @@ _CALL_CELLS = 2**15
 _THREADED_BLOCKS = 8
 
 Found = TypeVar("Found")
+
+
+class Searched(NamedTuple):
+    """The nodes of one tree that a round searches. A node is known by its place among them."""
+
+    nodes: np.ndarray
+    histograms: list[np.ndarray]
+    allowed: np.ndarray | None
+    """(nodes, features), unless all are allowed."""
+    in_tree: np.ndarray | None
+    scales: np.void
+
+    def read_cells(self, block: Block, places: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
+        """A completed copy of their cells as (3, nodes, cells), and their totals."""
+        totals = self.nodes["total"].take(places, axis=0).T
+        cells = np.stack([self.histograms[place][:, block.cells] for place in places], axis=1)
+        block.complete(cells, totals, self.in_tree)
+        return cells, totals
 
 
 class Scanner:
@@ -40,33 +57,20 @@ class Scanner:
         return map(search, self._blocks)
 
     def batches(
-        self, block: Block, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
-    ) -> Iterator[tuple[Sequence[Node], np.ndarray, Parents]]:
+        self, block: Block, searched: Searched
+    ) -> Iterator[tuple[list[int], np.ndarray, Parents]]:
         """The nodes that may split in the block, in their order and a few at a time."""
+        allowed = None if searched.allowed is None else searched.allowed[:, block.features]
         hopeful = [
-            node
-            for node in nodes
-            if node.histogram is not None
-            and block.may_split(node.histogram, self.min_child_samples)
-            and (node.allowed is None or node.allowed[block.features].any())
+            place
+            for place, histogram in enumerate(searched.histograms)
+            if block.may_split(histogram, self.min_child_samples)
+            and (allowed is None or allowed[place].any())
         ]
         for part in slices(len(hopeful), max(_CALL_CELLS // block.width, 1)):
             batch = hopeful[part]
-            cells, totals = read_cells(block, batch, in_tree)
-            bounds = [node.bounds for node in batch[: None if self._is_constrained else 1]]
-            allowed = [node.allowed[block.features] for node in batch if node.allowed is not None]
-            parents = Parents(
-                totals, np.hstack(bounds), np.array(allowed) if allowed else None, scales
-            )
-            yield batch, cells, parents
-
-
-def read_cells(
-    block: Block, nodes: Sequence[Node], in_tree: np.ndarray | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """A completed copy of their cells as (3, nodes, cells), and their totals."""
-    totals = np.array([node.total for node in nodes]).T
-    parts = [node.histogram[:, block.cells] for node in nodes if node.histogram is not None]
-    cells = np.stack(parts, axis=1)
-    block.complete(cells, totals, in_tree)
-    return cells, totals
+            cells, totals = searched.read_cells(block, batch)
+            nodes = searched.nodes[batch if self._is_constrained else 0]
+            bounds = np.array([nodes["lower"], nodes["upper"]])
+            own_allowed = None if allowed is None else allowed[batch]
+            yield batch, cells, Parents(totals, bounds, own_allowed, searched.scales)

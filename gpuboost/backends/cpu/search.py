@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.newton import newton_steps
-from gpuboost.layout import MISSING_BIN, NO_LEVEL, NONE, ROUNDING_NOISE, SUBSET_SIZE
+from gpuboost.backends.cpu.growth import Growth
+from gpuboost.backends.cpu.newton import gain_limits, node_step, split_gain
+from gpuboost.layout import MISSING_BIN, NO_LEVEL, NONE, SUBSET_SIZE
 
 
 class BestSplit(NamedTuple):
@@ -16,6 +17,12 @@ class BestSplit(NamedTuple):
     missing_left: bool
     left: np.ndarray
     subset: np.ndarray | None = None
+
+    def store(self, growth: Growth, tree: int, number: int) -> None:
+        node = growth.nodes[tree, number]
+        node["gain"], node["feature"], node["bin"], node["missing_left"], node["left"] = self[:5]
+        if self.subset is not None:
+            growth.subsets[tree, number] = self.subset
 
 
 def subset_of(bins: np.ndarray) -> np.ndarray:
@@ -70,10 +77,10 @@ class Parents:
 
     totals: np.ndarray
     bounds: np.ndarray
-    """(2, nodes), or (2, 1) if they all have the same."""
+    """(2, nodes), or (2,) if they all have the same."""
     allowed: np.ndarray | None
     """(nodes, features of the block), unless all are allowed."""
-    scales: np.ndarray
+    scales: np.void
 
     def checked_gains(
         self,
@@ -101,15 +108,10 @@ class Parents:
         smoothing: float = 0.0,
     ) -> np.ndarray:
         """0 where the split is not allowed. The caller has checked the counts of rows."""
-        scales, right = self.scales, self.totals[:2].take(owners, axis=1) - left
-        bounds = self.bounds if self.bounds.size == 2 else self.bounds.take(owners, axis=1)
-        first = newton_steps(left, scales, bounds, smoothing)
-        second = newton_steps(right, scales, bounds, smoothing)
-        parent_scores = newton_steps(self.totals, scales, self.bounds).scores
-        gains = (first.scores + second.scores) - parent_scores.take(owners)
-        holds = np.minimum(left[1], right[1]).astype(np.float64) >= scales["min_child_weight"]
-        holds &= (first.values != second.values) & (gains > scales["min_split_gain"])
-        holds &= gains > (np.abs(first.scores) + np.abs(second.scores)) * ROUNDING_NOISE
-        if directions is not None:
-            holds &= ~((second.values - first.values) * directions < 0)
-        return np.where(holds, gains, 0.0)
+        bounds, totals = self.bounds, self.totals
+        scores = node_step(totals[0], totals[1], self.scales, tuple(bounds))[1].take(owners)
+        bounds = bounds if bounds.ndim == 1 else bounds.take(owners, axis=1)
+        right = totals[:2].take(owners, axis=1) - left
+        sides = tuple(left.astype(np.float64)), tuple(right.astype(np.float64))
+        limits = gain_limits(self.scales, smoothing)
+        return np.asarray(split_gain(*sides, scores, tuple(bounds), limits, directions))

@@ -1,12 +1,10 @@
 """Twin of split.cu, over many cells of several nodes at once."""
 
-from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
-from gpuboost.backends.cpu.plan import Node
-from gpuboost.backends.cpu.scan import Scanner
+from gpuboost.backends.cpu.scan import Scanner, Searched
 from gpuboost.backends.cpu.search import BestSplit, Block, Parents
 from gpuboost.backends.cpu.subsets import find_subsets
 
@@ -15,24 +13,20 @@ class SplitFinder:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner, self._min_child_samples = scanner, scanner.min_child_samples
 
-    def find_splits(
-        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
-    ) -> dict[Node, BestSplit]:
-        """The nodes are of one tree. Those without a split are left out."""
-        best: dict[Node, BestSplit] = {}
-        for found in self._scanner.map_blocks(partial(self._search, nodes, scales, in_tree)):
+    def find_splits(self, searched: Searched) -> dict[int, BestSplit]:
+        """Nodes without a split are left out."""
+        best: dict[int, BestSplit] = {}
+        for found in self._scanner.map_blocks(partial(self._search, searched)):
             for node, split in found:
                 rival = best.setdefault(node, split)
                 if (split.gain, rival.feature) > (rival.gain, split.feature):
                     best[node] = split
         return best
 
-    def _search(
-        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None, block: Block
-    ) -> list[tuple[Node, BestSplit]]:
+    def _search(self, searched: Searched, block: Block) -> list[tuple[int, BestSplit]]:
         least = self._min_child_samples
-        found: list[tuple[Node, BestSplit | None]] = []
-        for batch, cells, parents in self._scanner.batches(block, nodes, scales, in_tree):
+        found: list[tuple[int, BestSplit | None]] = []
+        for batch, cells, parents in self._scanner.batches(block, searched):
             if block.is_categorical.any():
                 found += zip(batch, find_subsets(block, cells, parents, least), strict=True)
             if not block.is_categorical.all():

@@ -1,13 +1,11 @@
 """Twin of symmetric.cu, which describes a question. It works on several nodes at once."""
 
-from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.plan import Node
-from gpuboost.backends.cpu.scan import Scanner, read_cells
+from gpuboost.backends.cpu.scan import Scanner, Searched
 from gpuboost.backends.cpu.search import BestSplit, Block, Parents, subset_of
 from gpuboost.layout import MISSING_BIN, SUBSET
 
@@ -17,7 +15,7 @@ class _Question(NamedTuple):
     feature: int
     bin: int
     missing_left: bool
-    takers: dict[Node, float]
+    takers: dict[int, float]
     """The nodes that gain by it from left to right, and how much."""
 
 
@@ -25,19 +23,15 @@ class LevelFinder:
     def __init__(self, scanner: Scanner) -> None:
         self._scanner = scanner
 
-    def find_splits(
-        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None
-    ) -> dict[Node, BestSplit]:
+    def find_splits(self, searched: Searched) -> dict[int, BestSplit]:
         """Takes one tree's open nodes from left to right, and leaves out those that skip."""
-        found = self._scanner.map_blocks(partial(self._search, nodes, scales, in_tree))
+        found = self._scanner.map_blocks(partial(self._search, searched))
         question = max(found, key=lambda own: own.gain)
-        return self._split(question) if question.takers else {}
+        return self._split(searched, question) if question.takers else {}
 
-    def _search(
-        self, nodes: Sequence[Node], scales: np.ndarray, in_tree: np.ndarray | None, block: Block
-    ) -> _Question:
-        gains: dict[Node, np.ndarray] = {}
-        for batch, cells, parents in self._scanner.batches(block, nodes, scales, in_tree):
+    def _search(self, searched: Searched, block: Block) -> _Question:
+        gains: dict[int, np.ndarray] = {}
+        for batch, cells, parents in self._scanner.batches(block, searched):
             measured = _measure(block, cells, parents, self._scanner.min_child_samples)
             gains.update(zip(batch, measured.transpose(1, 0, 2), strict=True))
         sums = np.zeros((max(map(len, gains.values()), default=1), block.width))
@@ -54,7 +48,7 @@ class LevelFinder:
             takers={node: gain for node, own in gains.items() if (gain := own.item(side, cell))},
         )
 
-    def _split(self, question: _Question) -> dict[Node, BestSplit]:
+    def _split(self, searched: Searched, question: _Question) -> dict[int, BestSplit]:
         _, feature, high, missing_left, takers = question
         block = self._scanner.block(feature, feature + 1)
         low, subset = 1, None
@@ -64,7 +58,7 @@ class LevelFinder:
             # A threshold cannot lie below every value, so the two sides change places.
             high, missing_left = block.width - 1, False
 
-        cells, totals = read_cells(block, list(takers), None)
+        cells, totals = searched.read_cells(block, list(takers))
         missing = cells[:, :, MISSING_BIN]
         lefts = cells[:, :, low : high + 1].sum(axis=2) + missing * missing_left
         if not missing[2].any():
@@ -128,12 +122,3 @@ def _measure(block: Block, cells: np.ndarray, parents: Parents, least_rows: int)
 
 def _lengths(firsts: np.ndarray, end: int) -> np.ndarray:
     return np.asarray(np.concatenate([firsts[1:], [end]]) - firsts)
-
-
-def left_to_right(nodes: list[Node]) -> list[Node]:
-    """Sorts nodes of which none is below another."""
-    return sorted(nodes, key=_turns)
-
-
-def _turns(node: Node) -> tuple[int, ...]:
-    return (*_turns(node.parent), node.side) if node.parent else ()

@@ -1,0 +1,1 @@
+"""Compiled loops of the tree grower. Importing any of them imports Numba."""

@@ -1,0 +1,99 @@
+"""The loop of walk.py. A block of rows goes down a tree by being partitioned at each node."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy import uint32, uint64
+
+from gpuboost.backends.cpu.loops.arrays import Stored
+from gpuboost.backends.cpu.loops.intrinsics import loop
+from gpuboost.backends.cpu.loops.partition import split_rows
+from gpuboost.backends.cpu.primitives import copy_items
+from gpuboost.layout import BYTE_VALUES, LEAF, SUBSET
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.walk import CpuWalker
+
+_BLOCK_ROWS = 2**15
+
+
+def stored_arrays(walker: "CpuWalker") -> Stored:
+    bins, has_entries = walker.bins, walker.bins.entries is not None
+    return Stored(
+        features=np.array(bins.storage.features),
+        byte_cells=np.array(bins.storage.byte_cells, np.int32),
+        by_column=walker.by_column,
+        row_starts=np.asarray(bins.row_starts if has_entries else (), np.int64),
+        entries=np.asarray(bins.entries if has_entries else (), np.int32),
+    )
+
+
+def walk_rows(
+    stored: Stored,
+    nodes: np.ndarray,
+    subsets: np.ndarray,
+    rows: np.ndarray,
+    stretches: np.ndarray,
+    first_row: int,
+    stop_row: int,
+    scores: np.ndarray,
+    leaves: np.ndarray,
+) -> None:
+    """Sends those of the stretches' rows that lie within a range on from their nodes. It adds their
+    leaves' values to `scores`, or, if that is empty, writes the leaves."""
+    block_rows = min(stop_row - first_row, _BLOCK_ROWS)
+    block, rights = np.empty(block_rows, np.int32), np.empty(block_rows, np.int32)
+    spans, sides = np.empty((len(nodes), 2), np.int64), np.empty(BYTE_VALUES, np.uint8)
+    for first in range(first_row, stop_row, _BLOCK_ROWS):
+        filled, stop = 0, min(first + _BLOCK_ROWS, stop_row)
+        for number in range(len(nodes)):
+            spans[number, 0] = spans[number, 1] = 0
+        for place in range(len(stretches)):
+            number, own = stretches[place]["node"], rows[: stretches[place]["end"]]
+            begin = _first_from(own, stretches[place]["begin"], first)
+            own = own[begin : _first_from(own, begin, stop)]
+            if nodes[number]["feature"] == LEAF:
+                _arrive(own, number, nodes[number]["value"], scores, leaves)
+            else:
+                copy_items(block[filled:], own, len(own))
+                spans[number, 0], spans[number, 1] = filled, filled + len(own)
+                filled += len(own)
+
+        subset_count = 0
+        for number in range(len(nodes) if filled else 0):
+            node, begin, end = nodes[number], spans[number, 0], spans[number, 1]
+            own = block[begin:end]
+            if node["feature"] == LEAF:
+                _arrive(own, number, node["value"], scores, leaves)
+            elif len(own):
+                question = node["feature"], node["bin"], node["missing_left"]
+                count = split_rows(stored, question, subsets[subset_count], sides, own, own, rights)
+                copy_items(own[count:], rights, len(own) - count)
+                spans[node["left"], 0], spans[node["left"] + 1, 1] = begin, end
+                spans[node["left"], 1] = spans[node["left"] + 1, 0] = begin + count
+            subset_count += node["bin"] == SUBSET
+
+
+@loop
+def _first_from(rows: np.ndarray, place: int, row: int) -> int:
+    """The first place from this on that has the row or a later one."""
+    length = len(rows) - place
+    if length == 0 or rows[place] >= row:
+        return place
+    while length > 1:
+        half = length // 2
+        place += half * (rows[uint64(place + half)] < row)
+        length -= half
+    return place + 1
+
+
+@loop
+def _arrive(
+    rows: np.ndarray, leaf: int, value: float, scores: np.ndarray, leaves: np.ndarray
+) -> None:
+    if len(scores):
+        for place in range(uint64(len(rows))):
+            scores[uint32(rows[place])] += value
+    else:
+        for place in range(uint64(len(rows))):
+            leaves[uint32(rows[place])] = leaf
