@@ -1,6 +1,7 @@
 """Counter-based random numbers: a draw depends on what it is for, never on earlier draws."""
 
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -21,15 +22,24 @@ class Purpose(IntEnum):
 
 def hash_counter(key: int, counter: Any) -> Any:
     """The counter-th number of the stream `key`, for a Python int or an array of uint64."""
-    word: Any = int if isinstance(counter, int) else np.uint64  # CuPy needs the constants typed
-    bits = ((counter + 1) * word(HASH_STEP) + word(key)) & word(_WORD)
+    return hash_words(key, counter, int if isinstance(counter, int) else np.uint64)
+
+
+def hash_words(key: Any, counter: Any, word: Any) -> Any:
+    """CuPy and compiled loops need the constants typed, as `word`."""
+    bits = ((counter + word(1)) * word(HASH_STEP) + word(key)) & word(_WORD)
     bits = ((bits ^ (bits >> 30)) * word(HASH_FIRST_FACTOR)) & word(_WORD)
     bits = ((bits ^ (bits >> 27)) * word(HASH_SECOND_FACTOR)) & word(_WORD)
     return bits ^ (bits >> 31)
 
 
 def stream_key(seed: int, purpose: Purpose, boosting_round: int = 0) -> int:
-    return int(hash_counter(hash_counter(hash_counter(0, seed), int(purpose)), boosting_round))
+    return int(hash_counter(_purpose_key(seed, purpose), boosting_round))
+
+
+@lru_cache
+def _purpose_key(seed: int, purpose: Purpose) -> int:
+    return int(hash_counter(hash_counter(0, seed), int(purpose)))
 
 
 def sample_rows(row_count: int, size: int) -> np.ndarray | None:

@@ -1,5 +1,6 @@
 """Every use that tests make of gpuboost's internals, so that a refactoring has one file to mend."""
 
+import os
 import re
 import sys
 from contextlib import ExitStack, contextmanager
@@ -12,8 +13,8 @@ from unittest.mock import patch
 import numpy as np
 
 from gpuboost import batch, caches, layout, limits
-from gpuboost.backends import selection
-from gpuboost.backends.cpu import arithmetic, quantise
+from gpuboost.backends import protocol, selection
+from gpuboost.backends.cpu import arithmetic, gradients, quantise, ranking, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cpu import shap as cpu_shap
@@ -29,7 +30,8 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.rules import Tuning
+from gpuboost.backends.queries import Queries
+from gpuboost.backends.rules import Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
@@ -304,6 +306,45 @@ def recorded_samples():
 
     with patch.object(Ensemble, "_prepare_round", recording):
         yield samples
+
+
+# Loops over rows
+
+Loss, Link = layout.Loss, layout.Link
+
+
+@contextmanager
+def row_steps(*, compiled, n_jobs):
+    """Yields the CPU's steps over rows, on arrays. Even a few rows go to all the threads."""
+    backend = selection.CpuBackend(n_jobs)
+
+    def derivatives(*, in_pairs, queries=None, **rows):
+        if queries is not None:
+            queries = Queries(np, queries, rows["targets"], layout.RANKED_TOP, [rows["targets"]])
+        problem = protocol.Problem(**rows, queries=queries)
+        if in_pairs:
+            backend.compute_derivatives(problem, found := np.empty((*problem.scores.shape, 2)))
+        else:
+            twin = gradients if queries is None else ranking
+            found = np.empty((2, *problem.scores.shape))
+            twin.compute_gradients(problem, found, backend._workers)
+        return found
+
+    def sample(values, key, **rules):
+        return sampling.draw_sample(values, Sampling(**rules), key, backend._workers)
+
+    with (
+        patch.dict(os.environ, GPUBOOST_DISABLE_JIT=str(int(not compiled)), GPUBOOST_EAGER_JIT="1"),
+        patch.object(row_loops, "_THREAD_ELEMENTS", 16),
+        backend.session(),
+    ):
+        yield SimpleNamespace(
+            derivatives=derivatives,
+            sample=sample,
+            losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
+            sum_limbs=backend.sum_limbs,
+            sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),
+        )
 
 
 # SHAP values

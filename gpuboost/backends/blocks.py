@@ -21,4 +21,8 @@ class BlockedRows:
     def means(self, sums: np.ndarray) -> np.ndarray:
         """From sums of `units` on the host, as (1 + targets, any), to (targets, any)."""
         real = sums.astype(np.float64) * self.unit_sizes[:, None]
-        return np.asarray(self.priors[:, None] + real[1:] / (real[0] + self.prior_weight))
+        return np.asarray(mean_of(real[1:], real[0], self.priors[:, None], self.prior_weight))
+
+
+def mean_of(excess: Any, weight: Any, prior: Any, prior_weight: float) -> Any:
+    return prior + excess / (weight + prior_weight)

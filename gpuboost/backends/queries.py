@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
+from gpuboost.caches import cached_property
 from gpuboost.layout import INVERSE_LN2
 from gpuboost.ranges import starts_of
 from gpuboost.sorting import ascending_order, grouped
@@ -51,6 +52,16 @@ class Queries:
         if self._tie_order is None:  # for a metric, to which the order of ties means nothing
             return grouped(self._xp, ascending_order(self._xp, -scores), self._ids)
         return grouped(self._xp, self._sorted_by(-scores), self._ids)
+
+    @cached_property
+    def tied_ranking(self) -> Any:
+        """The ranking if all scores were equal."""
+        return self.ranking(self._xp.zeros(len(self._ids)))
+
+    @cached_property
+    def mean_rivals(self) -> float:
+        """The other rows of a query, as a mean over the rows."""
+        return 2 * float(self.ranks.mean())
 
     def _sorted_by(self, key: Any) -> Any:
         ties = self._tie_order

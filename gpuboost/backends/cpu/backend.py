@@ -110,16 +110,16 @@ class CpuBackend:
         if problem.loss == Loss.LAMBDARANK:
             ranking.compute_gradients(problem, derivatives.transpose(2, 0, 1), self._workers)
         else:
-            gradients.compute_gradients(problem, derivatives.transpose(2, 0, 1))
+            gradients.compute_gradients(problem, derivatives.transpose(2, 0, 1), self._workers)
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
-        return groups.sum_groups(derivatives, grouping)
+        return groups.sum_groups(derivatives, grouping, self._workers)
 
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(tour, credits, table, self._workers)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
-        return metrics.row_losses(problem, link)
+        return metrics.row_losses(problem, link, self._workers)
 
     def sum_limbs(self, values: Array) -> list[int]:
         return metrics.sum_limbs(values)

@@ -10,6 +10,8 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
+import numpy as np
+
 _LOAD_SECONDS = 1.0
 _forgone_seconds = 0.0
 
@@ -43,7 +45,7 @@ def compiled(loop: Callable[..., Any], *formulas: Callable[..., Any]) -> Callabl
     numba = _numba()
     with numba.core.compiler_lock.global_compiler_lock:
         for formula in formulas:
-            numba.extending.register_jitable(error_model="numpy")(formula)
+            numba.extending.register_jitable(error_model="numpy", forceinline=True)(formula)
         dispatcher = numba.njit(loop, nogil=True, error_model="numpy")
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             dispatcher.enable_caching()
@@ -62,4 +64,16 @@ def _numba() -> Any:
         os.register_at_fork(
             before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release
         )
+
+    @numba.extending.overload(view_as)
+    def view_number_as(values, dtype):  # type: ignore[no-untyped-def]
+        if isinstance(values, numba.types.Float):
+            return lambda values, dtype: np.float64(values).view(dtype)
+        return lambda values, dtype: np.int64(values).view(dtype)
+
     return numba
+
+
+def view_as(values: Any, dtype: type) -> Any:
+    """For formulas, on 64-bit values. Numba views only a number that is wrapped in its type."""
+    return values.view(dtype)

@@ -4,17 +4,13 @@ from types import ModuleType
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import portable_exp
+from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
 from gpuboost.layout import TAME_EXP_LIMIT, Link
 
 
 def logistic(scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The probabilities of the negative and the positive class."""
-    return odds(scores, portable_exp(-np.abs(scores)))
-
-
-def odds(scores: np.ndarray, ratio: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """`logistic`, given the ratio of the smaller probability to the larger."""
+    ratio = portable_exp(-np.abs(scores))
     large = 1.0 / (ratio + 1.0)
     # The same as choosing between `large` and `ratio * large`, without an unpredictable branch.
     is_positive = scores > 0.0
@@ -53,3 +49,29 @@ def sum_in_order(terms: np.ndarray) -> np.ndarray:
     for term in terms[1:]:
         total += term
     return total
+
+
+def fill_softmax_terms(
+    scores: np.ndarray,
+    first: int,
+    end: int,
+    terms: np.ndarray,
+    largest: np.ndarray,
+    totals: np.ndarray,
+) -> None:
+    """For compiled loops: the steps of `softmax` before its division, for a block of rows."""
+    for row in range(end - first):
+        largest[row], totals[row] = -np.inf, 0.0
+    for output in range(len(scores)):
+        own = scores[output, first:end]
+        for row in range(end - first):
+            largest[row] = np.maximum(largest[row], own[row])
+    for output in range(len(scores)):
+        own, own_terms = scores[output, first:end], terms[output]
+        for row in range(end - first):
+            own_terms[row] = term = portable_exp(own[row] - largest[row])
+            totals[row] += term
+
+
+FORMULAS = portable_exp, portable_log, logistic, tame_exp, tweedie_terms, fill_softmax_terms
+"""For `jit.compiled`."""

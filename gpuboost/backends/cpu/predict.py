@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from gpuboost.backends.cpu import jit, predict_loops
-from gpuboost.backends.cpu.links import apply_link
+from gpuboost.backends.cpu.links import FORMULAS, apply_link
 from gpuboost.backends.cpu.values import widen
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Table, answer_width
@@ -43,7 +43,7 @@ def predict(
     def add_up_compiled(rows: slice) -> None:
         scores = starting_scores(rows)
         _visit_compiled(forest, table, rows, scores, _NO_LEAVES)
-        link_loop = jit.compiled(predict_loops.apply_link, *predict_loops.LINK_FORMULAS)
+        link_loop = jit.compiled(predict_loops.apply_link, *FORMULAS)
         link_loop(int(link), scores, result[rows])
 
     def add_up(rows: slice, leaves_by_rounds: Iterator[np.ndarray]) -> None:

@@ -10,17 +10,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy import int64, uint32, uint64
 
-from gpuboost.backends.cpu.arithmetic import exp_remainder
-from gpuboost.backends.cpu.links import odds
-from gpuboost.layout import (
-    EXP_LIMIT,
-    EXPONENT_BIAS,
-    INVERSE_LN2,
-    LEAF,
-    MANTISSA_BITS,
-    MISSING_KEY,
-    Link,
-)
+from gpuboost.backends.cpu.arithmetic import portable_exp
+from gpuboost.backends.cpu.links import logistic
+from gpuboost.layout import LEAF, MISSING_KEY, Link
 from gpuboost.ranges import starts_of
 from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
@@ -269,32 +261,20 @@ def visit_trees(
                 origin += length
 
 
-def _exp(x: Any) -> Any:
-    """`arithmetic.portable_exp` of one number."""
-    x = min(max(x, -EXP_LIMIT), EXP_LIMIT)
-    twos = np.rint(x * INVERSE_LN2)
-    power_of_two = int64((int64(twos) + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64)
-    return exp_remainder(x, twos) * power_of_two
-
-
-LINK_FORMULAS = _exp, exp_remainder, odds
-
-
 def apply_link(link: int, scores: np.ndarray, answers: np.ndarray) -> None:
     """From (outputs, rows) to (rows, outputs or classes)."""
     output_count, row_count = scores.shape
     if link == Link.LOGIT.value or link == Link.HALF_LOGIT.value:
         factor = 2.0 if link == Link.HALF_LOGIT.value else 1.0
         for row in range(row_count):
-            score = scores[0, row] * factor
-            answers[row, 0], answers[row, 1] = odds(score, _exp(-abs(score)))
+            answers[row, 0], answers[row, 1] = logistic(scores[0, row] * factor)
     elif link == Link.SOFTMAX.value:
         for row in range(row_count):
             largest, total = scores[0, row], 0.0
             for output in range(output_count):
                 largest = max(largest, scores[output, row])
             for output in range(output_count):
-                answers[row, output] = _exp(scores[output, row] - largest)
+                answers[row, output] = portable_exp(scores[output, row] - largest)
                 total += answers[row, output]
             for output in range(output_count):
                 answers[row, output] /= total
@@ -302,4 +282,4 @@ def apply_link(link: int, scores: np.ndarray, answers: np.ndarray) -> None:
         for output in range(output_count):
             for row in range(row_count):
                 score = scores[output, row]
-                answers[row, output] = _exp(score) if link == Link.LOG.value else score
+                answers[row, output] = portable_exp(score) if link == Link.LOG.value else score

@@ -1,41 +1,110 @@
 """Twin of sampling.cu."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.links import sum_in_order
+from gpuboost.backends.cpu.row_loops import BLOCK_ROWS, in_parts
 from gpuboost.backends.rules import Sampling
-from gpuboost.randomness import hash_counter
-from gpuboost.workers import slices
+from gpuboost.randomness import hash_words
+from gpuboost.workers import Workers, slices
 
 _LOW_WORD = np.uint64(2**32 - 1)
+_SAVED_SECONDS = 4e-9  # for each row
+_NO_PRIORITIES = np.empty(0, np.uint64)
 
 
 @dataclass(frozen=True)
 class RowSample:
     rows: np.ndarray
+    """Ascending. They are int32 from a compiled loop."""
     factors: np.ndarray | None = None
     """What each row's derivatives are multiplied by. None if no row was drawn."""
 
 
-def draw_sample(derivatives: np.ndarray, sampling: Sampling, random_key: int) -> RowSample:
-    row_count = derivatives.shape[2]
-    priorities, drawn = np.empty(row_count, np.uint64), np.empty(row_count, bool)
-    for part in slices(row_count, CACHED_ELEMENTS):
-        bits = hash_counter(random_key, np.arange(part.start, part.stop, dtype=np.uint64))
-        drawn[part] = (bits & _LOW_WORD) < sampling.draw_limit
-        if sampling.top_count:
-            scores = sum_in_order(np.abs(derivatives[0, :, part] * derivatives[1, :, part]))
-            priorities[part] = (scores.view(np.uint64) & ~_LOW_WORD) | bits >> 32
-    if not sampling.top_count:
+def draw_sample(
+    derivatives: np.ndarray, sampling: Sampling, random_key: int, workers: Workers
+) -> RowSample:
+    row_count, top_count = derivatives.shape[2], sampling.top_count
+    is_compiled = jit.pays(row_count * _SAVED_SECONDS)
+    drawn = np.empty(row_count, bool)
+    priorities = np.empty(row_count, np.uint64) if top_count else _NO_PRIORITIES
+    key, limit = np.uint64(random_key), np.uint64(sampling.draw_limit)
+    if is_compiled:
+        loop = jit.compiled(_draw_rows, hash_words, _is_drawn, _importance, _priority)
+        in_parts(workers, loop, row_count, row_count, derivatives, key, limit, drawn, priorities)
+    else:
+        for part in slices(row_count, CACHED_ELEMENTS):
+            bits = hash_words(key, np.arange(part.start, part.stop, dtype=np.uint64), np.uint64)
+            drawn[part] = _is_drawn(bits, limit)
+            if top_count:
+                priorities[part] = _priority(
+                    sum_in_order(_importance(*derivatives[..., part])), bits
+                )
+    rows_of = listed_rows if is_compiled else np.flatnonzero
+    if not top_count:
         drawn[random_key % row_count] = True
-        return RowSample(np.flatnonzero(drawn))
-    kept = priorities >= np.partition(priorities, -sampling.top_count)[-sampling.top_count]
-    rows = np.flatnonzero(kept | drawn)
-    kept_count = np.count_nonzero(kept)
+        return RowSample(rows_of(drawn))
+    kept = priorities >= np.partition(priorities, -top_count)[-top_count]
+    drawn |= kept
+    rows, kept_count = rows_of(drawn), np.count_nonzero(kept)
     if kept_count == len(rows):
         return RowSample(rows)
     amplification = (row_count - kept_count) / (len(rows) - kept_count)
-    return RowSample(rows, np.where(kept[rows], 1.0, amplification))
+    return RowSample(rows, np.array([amplification, 1.0]).take(kept.take(rows)))
+
+
+def _is_drawn(bits: Any, limit: Any) -> Any:
+    return (bits & _LOW_WORD) < limit
+
+
+def _importance(gradients: Any, hessians: Any) -> Any:
+    return np.abs(gradients * hessians)
+
+
+def _priority(importance: Any, bits: Any) -> Any:
+    return (jit.view_as(importance, np.uint64) & ~_LOW_WORD) | bits >> 32
+
+
+def listed_rows(is_chosen: np.ndarray) -> np.ndarray:
+    """A compiled `flatnonzero`, as int32."""
+    rows = np.empty(np.count_nonzero(is_chosen) + 1, np.int32)
+    jit.compiled(_list_rows)(is_chosen.view(np.uint8), rows)
+    return rows[:-1]
+
+
+def _list_rows(is_chosen: np.ndarray, rows: np.ndarray) -> None:
+    """`rows` has a spare place, so that no branch is needed."""
+    count = np.uint64(0)
+    for row in range(len(is_chosen)):
+        rows[count] = row
+        count += np.uint64(is_chosen[row])
+
+
+def _draw_rows(
+    start: int,
+    stop: int,
+    derivatives: np.ndarray,
+    key: Any,
+    limit: Any,
+    drawn: np.ndarray,
+    priorities: np.ndarray,
+) -> None:
+    totals = np.empty(BLOCK_ROWS)
+    for first in range(start, stop, BLOCK_ROWS):
+        end = min(first + BLOCK_ROWS, stop)
+        own_drawn, own_priorities = drawn[first:end], priorities[first:end]
+        for row in range(end - first):
+            bits = hash_words(key, np.uint64(first + row), np.uint64)
+            own_drawn[row], totals[row] = _is_drawn(bits, limit), 0.0
+        for output in range(derivatives.shape[1] if len(priorities) else 0):
+            gradients, hessians = derivatives[0, output, first:], derivatives[1, output, first:]
+            for row in range(end - first):
+                totals[row] += _importance(gradients[row], hessians[row])
+        for row in range(len(own_priorities)):
+            bits = hash_words(key, np.uint64(first + row), np.uint64)
+            own_priorities[row] = _priority(totals[row], bits)

@@ -80,14 +80,16 @@ class CpuWorkspace:
         if self._problem.loss == Loss.LAMBDARANK:
             ranking.compute_gradients(self._problem, self._derivatives, self._workers)
         else:
-            gradients.compute_gradients(self._problem, self._derivatives)
+            gradients.compute_gradients(self._problem, self._derivatives, self._workers)
 
     def set_gradients(self, gradients: np.ndarray, hessians: np.ndarray) -> None:
         self._derivatives[0], self._derivatives[1] = gradients, hessians
 
     def sample_rows(self, random_key: int) -> None:
         assert self._plan.sampling is not None
-        self._sample = sampling.draw_sample(self._derivatives, self._plan.sampling, random_key)
+        self._sample = sampling.draw_sample(
+            self._derivatives, self._plan.sampling, random_key, self._workers
+        )
 
     def sampled_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self._sample.rows, self._sample.factors
