@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
-from gpuboost.backends.queries import Queries
 from gpuboost.backends.selection import backend_beside
 from gpuboost.batch import Batch
 from gpuboost.booster import Booster, Curves
@@ -279,8 +278,7 @@ class GPUBoostRanker(_NumberPredictor, RankerParams):
         backend = backend_beside(scores)
         with backend.session():
             targets = prepare_targets(backend, info, classify=False)
-            queries = Queries(backend.xp, targets.queries, targets.values, NDCG_DEPTH)
-            ndcg = Ndcg(backend, queries, targets)
+            ndcg = Ndcg(backend, targets, NDCG_DEPTH)
             return ndcg(scores if targets.rows is None else scores[targets.rows])
 
 

@@ -1,5 +1,6 @@
 """Sorts float64 in NumPy or in CuPy."""
 
+from itertools import pairwise
 from types import ModuleType
 from typing import Any
 
@@ -17,11 +18,16 @@ def from_keys(keys: np.ndarray) -> np.ndarray:
     return np.where(keys < 0, -magnitudes, magnitudes)
 
 
+def sortable(xp: ModuleType, values: Any) -> Any:
+    """What orders as the values do, and sorts quickest: CuPy sorts only integers by radix."""
+    return values if xp is np else to_keys(values, xp)
+
+
 def ascending_order(xp: ModuleType, values: Any, *, stable: bool = False) -> Any:
     """NaN comes last."""
     if xp is np:
         return np.argsort(values, kind="stable" if stable else None)
-    return xp.argsort(to_keys(values, xp))  # always stable, and by radix only for integers
+    return xp.argsort(sortable(xp, values))  # always stable
 
 
 def grouped(xp: ModuleType, order: Any, groups: Any) -> Any:
@@ -33,3 +39,27 @@ def grouped(xp: ModuleType, order: Any, groups: Any) -> Any:
     keys.sort()
     keys &= 2**place_bits - 1
     return order[keys]
+
+
+def sort_within_groups(
+    xp: ModuleType, values: Any, weights: Any | None, groups: Any, group_count: int
+) -> tuple[Any, Any | None, Any, Any]:
+    """The values, weights and groups by group and then value; and where each group starts."""
+    groups = groups.astype(np.min_scalar_type(group_count))  # a radix sort takes a pass a byte
+    if xp is np:
+        order = np.argsort(groups, kind="stable")
+    else:
+        order = ascending_order(xp, values)
+        order = order[xp.argsort(groups[order])]
+    values, groups = values[order], groups[order]
+    weights = None if weights is None else weights[order]
+    starts = xp.searchsorted(groups, xp.arange(group_count + 1, dtype=groups.dtype))
+    if xp is np:  # short sorts stay in the cache, and those of bare values use vector instructions
+        parts = [slice(first, end) for first, end in pairwise(starts.tolist()) if end - first > 1]
+        for part in parts:
+            if weights is None:
+                values[part].sort()
+            else:
+                order = values[part].argsort()
+                values[part], weights[part] = values[part][order], weights[part][order]
+    return values, weights, groups, starts

@@ -5,7 +5,7 @@ nodes as arguments: each acts on the whole batch that the last `plan_round` chos
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
@@ -296,8 +296,8 @@ class Backend(Protocol):
     def row_losses(self, problem: Problem, link: Link) -> Array:
         """Weighted, and scaled as the metric of that name is."""
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        """What `exact_sum` needs."""
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        """What `exact_sums` needs of each. It waits for the device once, and keeps no array."""
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
@@ -319,9 +319,19 @@ def answer_width(link: Link, output_count: int) -> int:
 
 
 def exact_sum(backend: Backend, values: Array) -> Fraction | float:
-    """To 90 bits below the largest value, whatever their order. Infinite if that is huge."""
-    exponent, *limbs = backend.sum_limbs(values)
+    return exact_sums(backend, [values])[0]
+
+
+def exact_sums(backend: Backend, arrays: Iterable[Array]) -> list[Fraction | float]:
+    """Each to 90 bits below its largest value, whatever their order. Infinite if that is huge."""
+    return [_joined_limbs(*own) for own in backend.sum_limbs(arrays)]
+
+
+def _joined_limbs(exponent: int, *limbs: int) -> Fraction | float:
     if exponent > MAX_SUM_EXPONENT:
         return math.inf
-    total = sum(Fraction(limb, 2 ** (place * SUM_LIMB_BITS)) for place, limb in enumerate(limbs, 1))
-    return total * Fraction(2) ** (exponent - EXPONENT_BIAS + 1)
+    total = 0
+    for limb in limbs:
+        total = (total << SUM_LIMB_BITS) + limb
+    power = exponent - EXPONENT_BIAS + 1 - len(limbs) * SUM_LIMB_BITS
+    return Fraction(total << max(power, 0), 1 << max(-power, 0))

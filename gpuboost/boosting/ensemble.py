@@ -19,7 +19,7 @@ from gpuboost.boosting.steps import node_directions, scaled_steps
 from gpuboost.errors import prefixed_errors
 from gpuboost.objectives.custom import custom_derivatives
 from gpuboost.objectives.initial import initial_scores
-from gpuboost.objectives.metrics import Evaluator, Result
+from gpuboost.objectives.metrics import Metric, Result, evaluate, metrics_of
 from gpuboost.objectives.ranking import ranking_queries
 from gpuboost.objectives.refit import forest_values, refitted_values, settle
 from gpuboost.randomness import Purpose, stream_key
@@ -38,7 +38,7 @@ class _Round(NamedTuple):
 class _Tracked(NamedTuple):
     examples: Examples
     walker: Walker
-    evaluator: Evaluator
+    metrics: list[Metric]
     sums: Array
 
 
@@ -227,15 +227,16 @@ class Ensemble:
     def _track(self, name: str, examples: Examples) -> _Tracked:
         setup = self._setup
         with prefixed_errors(f"Cannot evaluate on {name}"):
-            evaluator = Evaluator(setup.backend, setup.params, setup.objective, examples.targets)
+            metrics = metrics_of(setup.backend, setup.params, setup.objective, examples.targets)
         walker = setup.backend.open_walker(examples.bins)
-        return _Tracked(examples, walker, evaluator, self._sums_of(examples))
+        return _Tracked(examples, walker, metrics, self._sums_of(examples))
 
     def _evaluate(self, round_count: int) -> Results:
-        return {
-            name: own.evaluator.evaluate(self.scores_after(round_count, name), round_count)
+        sets = {
+            name: (own.metrics, self.scores_after(round_count, name))
             for name, own in self._tracked.items()
         }
+        return evaluate(self._setup.backend, sets, round_count) if sets else {}
 
     def _curves_that_still_hold(self) -> Curves:
         """Those of the continued model that end in just what these rows give, so are theirs."""

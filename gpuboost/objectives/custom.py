@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -35,16 +36,21 @@ def custom_derivatives(
                 f"{where} returned {name} of shape {values.shape} and dtype {values.dtype}, "
                 f"but they must be numbers of shape {scores.shape}."
             )
-        values = backend.widen(values.reshape(-1)).reshape(problem.row_count, -1).T
-        least = -_LARGEST if name == "gradients" else 0.0
-        if not ((values >= least) & (values <= _LARGEST)).all():
-            if (values != values).any():
-                raise ValueError(f"{where} returned {name} that are NaN.")
-            if (backend.xp.abs(values) > _LARGEST).any():
-                raise ValueError(f"{where} returned {name} that are infinite or nearly so.")
-            raise ValueError(f"{where} returned negative hessians. Clip them at a small number.")
-        derivatives.append(values if problem.weights is None else values * problem.weights)
-    return derivatives
+        derivatives.append(backend.widen(values.reshape(-1)).reshape(problem.row_count, -1).T)
+    _check_derivatives(backend.xp, where, *derivatives)
+    return [own if problem.weights is None else own * problem.weights for own in derivatives]
+
+
+def _check_derivatives(xp: ModuleType, where: str, gradients: Array, hessians: Array) -> None:
+    """Each test makes the host wait for a GPU, so sound values take only one."""
+    if ((xp.abs(gradients) <= _LARGEST) & (hessians >= 0) & (hessians <= _LARGEST)).all():
+        return
+    for name, values in (("gradients", gradients), ("hessians", hessians)):
+        if (values != values).any():
+            raise ValueError(f"{where} returned {name} that are NaN.")
+        if (xp.abs(values) > _LARGEST).any():
+            raise ValueError(f"{where} returned {name} that are infinite or nearly so.")
+    raise ValueError(f"{where} returned negative hessians. Clip them at a small number.")
 
 
 def custom_metric(

@@ -2,15 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fractions import Fraction
 from functools import partial
-from typing import Any, NamedTuple
+from types import ModuleType
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from gpuboost.backends.protocol import Array, Backend, Problem, exact_sum
+from gpuboost.backends.memory import to_host
+from gpuboost.backends.protocol import Array, Backend, Problem, exact_sum, exact_sums
 from gpuboost.backends.queries import Queries
 from gpuboost.data.targets import Targets
 from gpuboost.foreign import advice_on_value
@@ -20,7 +21,7 @@ from gpuboost.objectives.objective import Objective, check_tweedie_targets, loss
 from gpuboost.objectives.refit import to_units
 from gpuboost.params import Params
 from gpuboost.ranges import starts_of
-from gpuboost.sorting import ascending_order
+from gpuboost.sorting import ascending_order, sortable
 
 NDCG_DEPTH = 10
 _NDCG = re.compile(r"ndcg(?:@([1-9][0-9]{0,9}))?")
@@ -29,12 +30,21 @@ _OF_RATES = ("poisson", "gamma", "tweedie")
 _AREAS = ("auc", "average_precision")
 _OF_CLASSES = ("log_loss", "error", *_AREAS)
 _LOSS_OF = {"rmse": "squared_error", "mae": "absolute_error", "error": "error_rate"}
+_Sums = Iterator[Fraction | float]
 
 
 class Result(NamedTuple):
     name: str
     value: float
     higher_is_better: bool
+
+
+class Metric(Protocol):
+    def terms(self, scores: Array) -> Iterable[Array]:
+        """The arrays whose sums it needs."""
+
+    def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:
+        """Takes those sums from `sums`, and leaves the others."""
 
 
 def rises_with_quality(name: str) -> bool:
@@ -65,78 +75,73 @@ def chosen_metrics(params: Params, objective: Objective) -> list[str | Callable[
     return metrics
 
 
-class Evaluator:
-    """The metrics of one set of rows."""
+def metrics_of(
+    backend: Backend, params: Params, objective: Objective, targets: Targets
+) -> list[Metric]:
+    """For one set of rows."""
+    chosen = chosen_metrics(params, objective)
+    return [_metric_of(backend, params, objective.link, targets, own) for own in chosen]
 
-    def __init__(
-        self, backend: Backend, params: Params, objective: Objective, targets: Targets
-    ) -> None:
-        self._backend, self._params, self._link = backend, params, objective.link
-        self._targets, self._class_count = targets, targets.class_count
-        weights = targets.weights
-        self._weight = len(targets.values) if weights is None else exact_sum(backend, weights)
-        self._metrics = [self._bind(metric) for metric in chosen_metrics(params, objective)]
 
-    def evaluate(self, scores: Array, round_number: int) -> list[Result]:
-        results = [metric(self, scores, round_number) for metric in self._metrics]
-        if len({result.name for result in results}) < len(results):
-            names = [result.name for result in results]
+def evaluate(
+    backend: Backend, sets: Mapping[str, tuple[Sequence[Metric], Array]], round_number: int
+) -> dict[str, list[Result]]:
+    """Of each set at its scores. All the built-in metrics share one wait for the device."""
+    terms = (
+        own
+        for metrics, scores in sets.values()
+        for metric in metrics
+        for own in metric.terms(scores)
+    )
+    sums, results = iter(exact_sums(backend, terms)), {}
+    for name, (metrics, scores) in sets.items():
+        results[name] = [metric.result(sums, scores, round_number) for metric in metrics]
+        names = [result.name for result in results[name]]
+        if len(set(names)) < len(names):
             raise ValueError(f"The metrics must have distinct names, but are called {names}.")
-        return results
+    return results
 
-    def _bind(self, metric: str | Callable[..., Any]) -> Callable[..., Result]:
-        """Returns a function that takes the evaluator too, since a cycle would hold its arrays."""
-        xp, targets = self._backend.xp, self._targets
-        if callable(metric):
-            return partial(Evaluator._custom, function=metric)
-        if found := _NDCG.fullmatch(metric):
-            queries = Queries(xp, targets.queries, targets.values, int(found[1] or 2**62))
-            return partial(Evaluator._ndcg, name=metric, ndcg=Ndcg(self._backend, queries, targets))
-        if metric in _AREAS:
-            if len(xp.unique(targets.values)) < self._class_count:
-                raise ValueError(f"The metric {metric} needs rows of every class.")
-            return partial(Evaluator._curve_area, name=metric)
-        loss, parameter = loss_named(_LOSS_OF.get(metric, metric), self._params, self._class_count)
+
+def _metric_of(
+    backend: Backend, params: Params, link: Link, targets: Targets, chosen: str | Callable[..., Any]
+) -> Metric:
+    if callable(chosen):
+        return _Custom(backend, link, targets, chosen)
+    if found := _NDCG.fullmatch(chosen):
+        return Ndcg(backend, targets, int(found[1] or 2**62), chosen)
+    if chosen in _AREAS:
+        return _CurveArea(backend, link, targets, chosen)
+    return _MeanLoss(backend, params, link, targets, chosen)
+
+
+class _MeanLoss:
+    def __init__(
+        self, backend: Backend, params: Params, link: Link, targets: Targets, name: str
+    ) -> None:
+        loss, parameter = loss_named(_LOSS_OF.get(name, name), params, targets.class_count)
         if loss == Loss.TWEEDIE:
-            check_tweedie_targets(self._backend, targets, metric, parameter)
+            check_tweedie_targets(backend, targets, name, parameter)
         values, weights = targets.values, targets.weights
-        rows = Problem(
-            loss=loss, loss_parameter=parameter, targets=values, weights=weights, scores=None
+        self._backend, self._link, self._name = backend, link, name
+        self._weight = Fraction(len(values) if weights is None else exact_sum(backend, weights))
+        self._problem_at = partial(
+            Problem, loss=loss, loss_parameter=parameter, targets=values, weights=weights
         )
-        return partial(Evaluator._mean_loss, name=metric, problem=rows)
 
-    def _mean_loss(self, scores: Array, _: int, *, name: str, problem: Problem) -> Result:
-        losses = self._backend.row_losses(replace(problem, scores=scores), self._link)
-        mean = float(exact_sum(self._backend, losses) / Fraction(self._weight))
-        return Result(name, math.sqrt(mean) if name == "rmse" else mean, False)
+    def terms(self, scores: Array) -> Iterator[Array]:
+        yield self._backend.row_losses(self._problem_at(scores=scores), self._link)
 
-    def _ndcg(self, scores: Array, _: int, *, name: str, ndcg: "Ndcg") -> Result:
-        return Result(name, ndcg(scores[0]), True)
-
-    def _curve_area(self, scores: Array, _: int, *, name: str) -> Result:
-        """With more than two classes, the mean of each against the rest."""
-        if self._class_count == 2:
-            columns: Sequence[tuple[int, Array]] = [(1, scores[0])]
-        else:
-            columns = list(enumerate(self._backend.apply_link(self._link, scores.T).T))
-        areas = [
-            _area(self._backend, own, self._targets.values == label, self._targets.weights, name)
-            for label, own in columns
-        ]
-        return Result(name, math.fsum(areas) / len(areas), True)
-
-    def _custom(self, scores: Array, round_number: int, *, function: Callable[..., Any]) -> Result:
-        answers = self._backend.apply_link(self._link, scores.T.copy())
-        predictions = answers if self._class_count > 2 else answers[:, -1]
-        values, weights = self._targets.values, self._targets.weights
-        return Result(*custom_metric(function, values, predictions, weights, round_number))
+    def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:
+        mean = float(next(sums) / self._weight)
+        return Result(self._name, math.sqrt(mean) if self._name == "rmse" else mean, False)
 
 
 class Ndcg:
     """The mean over the queries, each weighted by the mean weight of its rows."""
 
-    def __init__(self, backend: Backend, queries: Queries, targets: Targets) -> None:
-        self._backend, self._queries, self._weights = backend, queries, None
+    def __init__(self, backend: Backend, targets: Targets, depth: int, name: str = "ndcg") -> None:
+        queries = Queries(backend.xp, targets.queries, targets.values, depth)
+        self._backend, self._queries, self._name, self._weights = backend, queries, name, None
         self._total: Fraction | float = len(queries.starts) - 1
         if targets.weights is not None:
             units, _ = to_units(backend.xp, targets.weights[queries.ranking(targets.values)])
@@ -145,26 +150,91 @@ class Ndcg:
             self._weights, self._total = means[queries.query_of], exact_sum(backend, means)
 
     def __call__(self, scores: Array) -> float:
-        terms = self._queries.ndcg_terms(scores)
-        terms = terms if self._weights is None else terms * self._weights
-        return float(exact_sum(self._backend, terms) / self._total)
+        sums = exact_sums(self._backend, self.terms(scores[None]))
+        return self.result(iter(sums), scores, 0).value
+
+    def terms(self, scores: Array) -> Iterator[Array]:
+        terms = self._queries.ndcg_terms(scores[0])
+        yield terms if self._weights is None else terms * self._weights
+
+    def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:
+        return Result(self._name, float(next(sums) / self._total), True)
 
 
-def _area(
-    backend: Backend, scores: Array, is_positive: Array, weights: Array | None, name: str
-) -> float:
-    """Both areas are means over the positive rows, of a share at that row's score."""
-    xp = backend.xp
-    order = ascending_order(xp, scores)
-    scores, is_positive = scores[order], is_positive[order]
-    units = 1 if weights is None else xp.maximum(to_units(xp, weights[order])[0], 1)
-    own = is_positive.astype(np.int64) * units
-    positives, negatives = starts_of(own, xp), starts_of(units - own, xp)
-    first = xp.searchsorted(scores, scores)
-    if name == "auc":
-        end = xp.searchsorted(scores, scores, "right")
-        shares = (negatives[first] + negatives[end]) / (2.0 * negatives[-1])
-    else:
-        hits = positives[-1] - positives[first]
-        shares = hits / (hits + (negatives[-1] - negatives[first]))
-    return float(exact_sum(backend, shares * own) / int(positives[-1]))
+class _CurveArea:
+    """Both areas are means over the positive rows, of a share at that row's score. With more than
+    two classes, the mean of each against the rest."""
+
+    def __init__(self, backend: Backend, link: Link, targets: Targets, name: str) -> None:
+        xp, labels, count = backend.xp, targets.values, targets.class_count
+        self._backend, self._link, self._name = backend, link, name
+        self._by_class, self._units = ascending_order(xp, labels), None
+        starts = through = xp.searchsorted(labels[self._by_class], xp.arange(count + 1.0))
+        if targets.weights is not None:
+            self._units = xp.maximum(to_units(xp, targets.weights[self._by_class])[0], 1)
+            through = starts_of(self._units, xp)[starts]
+        starts, through = to_host(xp.stack([starts, through]))
+        if not np.diff(starts).all():
+            raise ValueError(f"The metric {name} needs rows of every class.")
+        self._total = int(through[-1])
+        classes = zip(map(slice, starts[:-1], starts[1:]), np.diff(through).tolist(), strict=True)
+        self._positives = list(classes)[count == 2 :]
+        """For each curve, where its positive rows are among `_by_class`, and their units."""
+
+    def terms(self, scores: Array) -> Iterator[Array]:
+        xp = self._backend.xp
+        if len(scores) > 1:
+            scores = self._backend.apply_link(self._link, scores.T).T
+        for own, (part, weight) in zip(scores, self._positives, strict=True):
+            keys = sortable(xp, own[self._by_class])
+            positives, units = self._ascending(keys, [part])
+            others = [slice(part.start), slice(part.stop, None)]
+            negatives, other_units = self._ascending(keys, others)
+            below = _weight_below(xp, negatives, other_units)
+            if self._name == "auc":
+                shares = below(positives, "left") + below(positives, "right")
+                shares = shares / (2.0 * (self._total - weight))
+            else:
+                hits = weight - _weight_below(xp, positives, units)(positives, "left")
+                shares = hits / (hits + (self._total - weight - below(positives, "left")))
+            yield shares if units is None else shares * units
+
+    def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:
+        areas = [float(next(sums) / weight) for _, weight in self._positives]
+        return Result(self._name, math.fsum(areas) / len(areas), True)
+
+    def _ascending(self, keys: Array, parts: list[slice]) -> tuple[Array, Array | None]:
+        """The keys in those parts, and their units."""
+        xp = self._backend.xp
+        keys = xp.concatenate([keys[part] for part in parts])
+        if self._units is None:
+            keys.sort()
+            return keys, None
+        order = xp.argsort(keys)
+        return keys[order], xp.concatenate([self._units[part] for part in parts])[order]
+
+
+def _weight_below(
+    xp: ModuleType, ascending: Array, units: Array | None
+) -> Callable[[Array, str], Array]:
+    """A `searchsorted` that counts units, where there are any, and not rows."""
+    if units is None:
+        return partial(xp.searchsorted, ascending)
+    before = starts_of(units, xp)
+    return lambda keys, side: before[xp.searchsorted(ascending, keys, side)]
+
+
+class _Custom:
+    def __init__(
+        self, backend: Backend, link: Link, targets: Targets, function: Callable[..., Any]
+    ) -> None:
+        self._backend, self._link, self._targets, self._function = backend, link, targets, function
+
+    def terms(self, scores: Array) -> Iterable[Array]:
+        return ()
+
+    def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:
+        answers = self._backend.apply_link(self._link, scores.T.copy())
+        predictions = answers if self._targets.class_count > 2 else answers[:, -1]
+        values, weights = self._targets.values, self._targets.weights
+        return Result(*custom_metric(self._function, values, predictions, weights, round_number))

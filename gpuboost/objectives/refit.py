@@ -1,6 +1,8 @@
 """Leaf values for which a Newton step will not do: those of some losses, and of forests."""
 
+from collections.abc import Iterable
 from types import ModuleType
+from typing import Any
 
 import numpy as np
 
@@ -12,9 +14,10 @@ from gpuboost.layout import LEAF, Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 from gpuboost.ranges import starts_of
-from gpuboost.sorting import ascending_order, grouped
+from gpuboost.sorting import sort_within_groups
 
 _LEAST = 1e-280  # a divisor that stands in for 0
+_GPU_COPIES = 32  # of each group's sum, so that the atomics of a warp go to different addresses
 
 
 def refitted_values(
@@ -30,19 +33,20 @@ def refitted_values(
     if objective.loss in ROBUST_LOSSES:
         return robust_centres(xp, objective, targets - scores, weights, leaves, len(counts))
 
-    def sums(factors: Array, exponents: Array) -> np.ndarray:
-        terms = factors * tame_exp(exponents, xp)
-        return _group_sums(xp, terms if weights is None else terms * weights, leaves, len(counts))
+    def sums(*kinds: tuple[Array, Array]) -> np.ndarray:
+        terms = (factors * tame_exp(exponents, xp) for factors, exponents in kinds)
+        weighted = (own if weights is None else own * weights for own in terms)
+        return _group_sums(xp, weighted, leaves, len(counts))
 
     if objective.loss == Loss.TWEEDIE:
         power = objective.parameter
-        observed, expected = sums(targets, (1 - power) * scores), sums(1.0, (2 - power) * scores)
+        observed, expected = sums((targets, (1 - power) * scores), (1.0, (2 - power) * scores))
         ratios = observed / np.maximum(expected, _LEAST)
         # A row at the overall mean would swamp a leaf whose rate is far below it.
         extra = ratios[ratios > 0].min(initial=1.0)
         return portable_log((ratios * counts + extra) / (counts + extra))
 
-    ups, downs = sums(targets, -scores), sums(1.0 - targets, scores)
+    ups, downs = sums((targets, -scores), (1.0 - targets, scores))
     pulls = np.copysign(np.maximum(np.abs(ups - downs) - float(params.reg_alpha), 0.0), ups - downs)
     steps = pulls / np.maximum(ups + downs + float(params.reg_lambda), _LEAST)
     if params.boosting_type == "rf":
@@ -50,23 +54,27 @@ def refitted_values(
     return np.asarray(steps)
 
 
-def _sort_groups(
-    xp: ModuleType, values: Array, groups: Array, group_count: int
-) -> tuple[Array, Array, Array]:
-    """The order by group and then value, the groups in that order, and where each starts."""
-    order = grouped(xp, ascending_order(xp, values), groups)
-    groups = groups[order].astype(np.int64)
-    return order, groups, xp.searchsorted(groups, xp.arange(group_count + 1))
+def _group_sums(
+    xp: ModuleType, kinds: Iterable[Array], groups: Array, group_count: int
+) -> np.ndarray:
+    """(kinds, groups), of terms from 0 up. Each group has its own fixed point, so a light one
+    keeps its digits."""
+    copies, groups = 1 if xp is np else _GPU_COPIES, groups.astype(np.int64)
+    cells = groups if xp is np else groups * copies + xp.arange(len(groups)) % copies
 
+    def gathered(ufunc: Any, words: Array) -> Array:
+        found = xp.zeros(group_count * copies, np.uint64)
+        ufunc.at(found, cells, words.view(np.uint64))
+        return found.reshape(group_count, copies)
 
-def _group_sums(xp: ModuleType, terms: Array, groups: Array, group_count: int) -> np.ndarray:
-    """Of terms from 0 up. Each group has its own fixed point, so a light one keeps its digits."""
-    order, groups, starts = _sort_groups(xp, terms, groups, group_count)
-    terms = terms[order]
-    largest = xp.maximum(terms[xp.maximum(starts[1:] - 1, 0)], _LEAST)
-    units, scale = to_units(xp, terms / largest[groups])
-    before = starts_of(units, xp)[starts]
-    return np.asarray(to_host((before[1:] - before[:-1]) / scale * largest))
+    sums = []
+    for terms in kinds:
+        # Without a sign, not even that of -0.0, floats order as their bits do.
+        largest = gathered(xp.maximum, xp.abs(terms)).max(axis=1).view(np.float64)
+        largest = xp.maximum(largest, _LEAST)
+        units, scale = to_units(xp, terms / largest[groups])
+        sums.append(gathered(xp.add, units).sum(axis=1).view(np.int64) / scale * largest)
+    return np.asarray(to_host(xp.stack(sums)))
 
 
 def robust_centres(
@@ -81,22 +89,24 @@ def robust_centres(
     """Each group's weighted quantile. For Huber's loss, the median after some steps towards the
     best value, each by the mean of the clipped residuals. An empty group gets any value."""
     groups = xp.zeros(len(residuals), np.int32) if groups is None else groups
-    order, groups, starts = _sort_groups(xp, residuals, groups, group_count)
-    residuals, weights = residuals[order], None if weights is None else weights[order]
-    if weights is None:
-        before, weight_scale = xp.arange(len(order) + 1), 1.0
-    else:
+    residuals, weights, groups, starts = sort_within_groups(
+        xp, residuals, weights, groups, group_count
+    )
+    through, weight_scale = starts, 1.0
+    if weights is not None:
         units, weight_scale = to_units(xp, weights)
         before = starts_of(xp.maximum(units, 1), xp)
-    earlier = before[starts[:-1]]
-    totals = (before[starts[1:]] - earlier).astype(np.float64)
+        through = before[starts]
+    totals = (through[1:] - through[:-1]).astype(np.float64)
 
-    # The two differ only where the mark falls exactly between two rows.
+    # The two rows differ only where the mark falls exactly between them.
     marks = totals * (objective.parameter if objective.loss == Loss.QUANTILE else 0.5)
-    lower = xp.searchsorted(before[1:], earlier + xp.ceil(marks).astype(np.int64))
-    upper = xp.searchsorted(before[1:], earlier + xp.floor(marks).astype(np.int64), "right")
-    last = xp.maximum(starts[1:] - 1, 0)
-    centres = 0.5 * (residuals[xp.minimum(lower, last)] + residuals[xp.minimum(upper, last)])
+    middle = xp.stack([xp.ceil(marks), xp.floor(marks)]).astype(np.int64) + through[:-1]
+    middle[0] -= 1
+    if weights is not None:
+        middle = xp.searchsorted(before[1:], middle, "right")
+    lower, upper = residuals[xp.minimum(middle, starts[1:] - 1)]
+    centres = 0.5 * (lower + upper)
 
     for _ in range(steps if objective.loss == Loss.HUBER else 0):
         pulls = xp.clip(residuals - centres[groups], -objective.parameter, objective.parameter)

@@ -184,16 +184,17 @@ def _sort_in_place(self, axis=-1):
     apply(np.sort, (self, axis), {"out": self}, flush=False)
 
 
-def _add_at(a, indices, b=None):
-    if a.dtype.name not in ("int32", "uint32", "uint64", "float16", "float32", "float64"):
-        raise TypeError(f"not every release of CuPy has add.at for {a.dtype}")
+def _at(ufunc, a, indices, b=None):
+    kinds = ("int32", "uint32", "uint64", "float32", "float64")
+    if a.dtype.name not in kinds and (ufunc, a.dtype.name) != (np.add, "float16"):
+        raise TypeError(f"not every release of CuPy has {ufunc.__name__}.at for {a.dtype}")
 
-    def added(counts, indices, terms):
+    def scattered(counts, indices, terms):
         counts = counts.copy()
-        np.add.at(counts, indices, terms)
+        ufunc.at(counts, indices, terms)
         return counts
 
-    apply(added, (a, indices, b), {"out": a})
+    apply(scattered, (a, indices, b), {"out": a})
 
 
 def _dispatch_ufunc(self, ufunc, method, *inputs, **kwargs):
@@ -209,6 +210,7 @@ for _name in (*ARITHMETIC, *BITWISE, *OTHER_OPERATORS):
     _add_operator(_name)
 for _name in METHODS:
     setattr(ndarray, _name, FUNCTIONS[_name])
-FUNCTIONS["add"].at = _add_at
+for _name in ("add", "maximum"):
+    FUNCTIONS[_name].at = partial(_at, getattr(np, _name))
 ndarray.sort = _sort_in_place
 ndarray.__array_ufunc__ = _dispatch_ufunc

@@ -1,6 +1,6 @@
 """The backend protocol in NumPy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 import numpy as np
@@ -121,8 +121,8 @@ class CpuBackend:
     def row_losses(self, problem: Problem, link: Link) -> Array:
         return metrics.row_losses(problem, link)
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        return metrics.sum_limbs(values)
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        return [metrics.sum_limbs(own) for own in arrays]
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool

@@ -1,6 +1,6 @@
 """The backend protocol on one CUDA card."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
@@ -23,6 +23,8 @@ from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
+# cupy.asarray does not make the host wait, but its pool keeps a pinned copy of the whole array.
+_STAGED_BYTES = 2**20
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -66,7 +68,8 @@ class CudaBackend:
             return array
         if array.ndim == 2 and np.isfortran(array):
             return self.asarray(array.T).T
-        # cupy.asarray would keep a pinned copy of the whole array.
+        if array.nbytes <= _STAGED_BYTES:
+            return self.xp.asarray(array, order="C")
         uploaded = self.xp.empty(array.shape, array.dtype)
         uploaded.set(np.ascontiguousarray(array))
         self.xp.cuda.get_current_stream().synchronize()
@@ -144,12 +147,16 @@ class CudaBackend:
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        total = self.xp.zeros(1 + SUM_LIMBS, np.int64)
-        arguments = {"values": values, "length": len(values), "total": total}
-        for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
-            self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
-        return list(total.get().tolist())
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        totals = []
+        for values in arrays:
+            totals.append(self.xp.zeros((1, 1 + SUM_LIMBS), np.int64))
+            arguments = {"values": values, "length": len(values), "total": totals[-1]}
+            for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
+                self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
+        if len(totals) > 1:
+            totals = [self.xp.concatenate(totals)]
+        return list(totals[0].get().tolist()) if totals else []
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
