@@ -342,7 +342,7 @@ def row_steps(*, compiled, n_jobs):
             derivatives=derivatives,
             sample=sample,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
-            sum_limbs=backend.sum_limbs,
+            sum_limbs=lambda values: backend.sum_limbs([values])[0],
             sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),
         )
 

@@ -23,6 +23,7 @@ from gpuboost.layout import (
     BYTE_VALUES,
     EXPONENT_BIAS,
     LIMB_BITS,
+    MANTISSA_BITS,
     MAX_LIMBS,
     MAX_SUM_EXPONENT,
     MIN_UNIT_EXPONENT,
@@ -172,7 +173,7 @@ class GroupSums(NamedTuple):
 
 def group_units(exponents: np.ndarray, max_bits: int) -> np.ndarray:
     powers = np.maximum(exponents - EXPONENT_BIAS + 1 - max_bits, MIN_UNIT_EXPONENT)
-    return np.asarray(np.ldexp(1.0, powers.astype(np.int32)))
+    return np.asarray(((powers + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64))
 
 
 class Walker(Protocol):

@@ -106,6 +106,8 @@ def _boost(
 
 
 def _mean(folds: Sequence[Results]) -> Results:
+    if len(folds) == 1:
+        return folds[0]
     return {
         name: [
             same[0]._replace(value=_mean_over_folds([own.value for own in same]))

@@ -15,7 +15,7 @@ from gpuboost.boosting.steps import node_directions, scaled_steps
 from gpuboost.objectives.custom import custom_derivatives
 from gpuboost.objectives.ranking import ranking_queries
 from gpuboost.objectives.refit import refitted_values, settle
-from gpuboost.objectives.stacked import StackedTree, real_sums
+from gpuboost.objectives.stacked import StackedTrees, real_sums
 from gpuboost.tree import GrownTree
 
 # With fewer of a prefix's rows, a node takes its parent's step. Its own would be mostly noise.
@@ -52,6 +52,15 @@ class OrderedModels:
         self._factors: Array | None = None
         self._round_number = 0
 
+        is_prefix = np.arange(prefixes.model_count) > 0
+        bound = max_step(setup.params, setup.objective)
+        # A user can lift the bound for the model, but a few rows cannot do without it.
+        self._bounds = np.where(is_prefix, min(bound, setup.objective.default_max_step), bound)
+        shares = np.diff(prefixes.starts) / judged.row_count
+        self._least_weights = plan.rules.min_child_weight * shares
+        self._least_rows = is_prefix * float(_LEAST_PREFIX_ROWS)
+        self._is_constrained = bool(plan.features.features["direction"].any())
+
     def start_round(self, round_number: int) -> None:
         """Gives `judged` the scores of the order whose turn it is."""
         self._round_number = round_number
@@ -79,9 +88,11 @@ class OrderedModels:
         shape = len(trees), prefixes.model_count, max(len(tree.nodes) for tree in trees)
         leaves = [workspace.walker.find_leaves(tree) for tree in trees]
         groups = xp.empty((len(trees), len(prefixes.rows)), np.int32)
+        firsts = prefixes.models * shape[2]
         for number, own in enumerate(leaves):
-            groups[number] = (prefixes.models + number * shape[1]) * shape[2]
-            groups[number] += own.take(prefixes.rows)
+            groups[number] = firsts + own.take(prefixes.rows)
+            if number:
+                groups[number] += number * shape[1] * shape[2]
         grouping = Grouping(
             groups=groups,
             run_length=shape[2],
@@ -90,21 +101,20 @@ class OrderedModels:
             max_bits=self._judged.max_bits,
         )
         found = self._setup.backend.sum_groups(self._derivatives[first:][: len(trees)], grouping)
-        sums = real_sums(found, grouping.max_bits).reshape(3, *shape)
+        nodes = [tree.nodes for tree in trees]
+        stacked = StackedTrees(nodes, real_sums(found, grouping.max_bits).reshape(3, *shape))
+        values = self._node_values(nodes, stacked, groups[0])
+        values = scaled_steps(values, learning_rate, self._round_number)
+        for number, own in enumerate(nodes):
+            full = slice(number * shape[2], number * shape[2] + len(own)), 0
+            own["value"], own["weight"] = values[full], stacked.weights[full]
+            own["count"] = stacked.counts[full]
 
-        values = np.zeros(shape)
-        for number, (nodes, _) in enumerate(trees):
-            stacked = StackedTree(nodes, sums[:, number, :, : len(nodes)])
-            own = self._node_values(nodes, stacked, groups[number])
-            values[number, :, : len(nodes)] = scaled_steps(own, learning_rate, self._round_number)
-            nodes["value"] = values[number, 0, : len(nodes)]
-            nodes["weight"], nodes["count"] = stacked.weights[0], stacked.counts[0]
-
-        steps = xp.asarray(values)
+        steps = xp.asarray(values.reshape(len(trees), -1, shape[1]).transpose(0, 2, 1).copy())
+        self._stack.scores[first : first + len(trees)] += steps.take(groups)
+        judges = prefixes.judges * shape[2]
         for number, own in enumerate(leaves):
-            self._stack.scores[first + number] += steps.take(groups[number])
-            judges = prefixes.judges * shape[2] + own
-            self._judging_scores[first + number] += steps[number].take(judges)
+            self._judging_scores[first + number] += steps[number].take(judges + own)
 
     def _call_objective(self) -> None:
         """The user's function may know the table's rows or queries by position, so it gets the
@@ -121,29 +131,26 @@ class OrderedModels:
             for kind, values in enumerate(found):
                 self._derivatives[:, part, kind] = values[:, rows]
 
-    def _node_values(self, nodes: np.ndarray, stacked: StackedTree, groups: Array) -> np.ndarray:
-        """(models, nodes), before the learning rate."""
-        params, objective, rules = self._setup.params, self._setup.objective, self._plan.rules
+    def _node_values(
+        self, trees: Sequence[np.ndarray], stacked: StackedTrees, first_groups: Array
+    ) -> np.ndarray:
+        """(nodes, models), before the learning rate."""
+        params, objective = self._setup.params, self._setup.objective
         if refits_leaves(params, objective):
-            values = stacked.averaged(self._refitted_values(stacked.counts, groups))
+            values = stacked.averaged(self._refitted_values(stacked.counts.T, first_groups).T)
         else:
-            values = stacked.newton_values(rules)
-        bound = max_step(params, objective)
-        values = values.clip(-bound, bound)
-        # A user can lift the bound for the model, but a few rows cannot do without it.
-        values[1:] = values[1:].clip(-objective.default_max_step, objective.default_max_step)
-
-        shares = np.diff(self._prefixes.starts)[:, None] / self._judged.row_count
-        is_thin = stacked.weights < rules.min_child_weight * shares
-        is_thin[1:] |= stacked.counts[1:] < _LEAST_PREFIX_ROWS
+            values = stacked.newton_values(self._plan.rules)
+        values = np.minimum(np.maximum(values, -self._bounds), self._bounds)
+        is_thin = (stacked.weights < self._least_weights) | (stacked.counts < self._least_rows)
         values = stacked.inherited(values, is_thin)
 
-        directions = node_directions(nodes, self._plan, self._setup.binning.edges)
-        if directions.any():
-            weighted = nodes.copy()
-            for model, weights in enumerate(stacked.divisors):
-                weighted["weight"] = weights
-                values[model] = settle(weighted, values[model], directions)
+        for number, nodes in enumerate(trees) if self._is_constrained else ():
+            directions = node_directions(nodes, self._plan, self._setup.binning.edges)
+            root, weighted = number * (len(values) // len(trees)), nodes.copy()
+            for model in range(values.shape[1]) if directions.any() else ():
+                own = slice(root, root + len(nodes)), model
+                weighted["weight"] = stacked.divisors[own]
+                values[own] = settle(weighted, values[own], directions)
         return values
 
     def _refitted_values(self, counts: np.ndarray, groups: Array) -> np.ndarray:

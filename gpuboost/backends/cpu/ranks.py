@@ -1,4 +1,4 @@
-"""A compiled `Queries.ranking`. In a short query, counting a row's betters is quicker than sorting."""
+"""A compiled `Queries.ranking`. In a short query, counting better rows beats sorting."""
 
 import numpy as np
 
