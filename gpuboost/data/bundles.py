@@ -134,11 +134,14 @@ class _Sample:
         parts = []
         for part, rows, cells in finder.read(table):
             parts.append(to_host(cells.astype(np.int64) << 32 | rows + part.start))
-        keys = np.sort(np.concatenate(parts))
-        cells, self.rows = keys >> 32, keys & 2**32 - 1
-        first_cells = np.append(features["first_cell"], 2**31)
-        self.row_starts = np.searchsorted(cells, first_cells)
-        self._cells, self._cell_rows = np.unique(cells, return_counts=True)
+        keys = np.concatenate(parts)
+        keys.sort()
+        first_cells = np.append(features["first_cell"], total_cells(features, 1))
+        starts = np.searchsorted(keys, np.arange(first_cells[-1] + 1) << 32)
+        keys &= 2**32 - 1
+        self.rows, self.row_starts = keys, starts[first_cells]
+        self._cells = np.flatnonzero(np.diff(starts))
+        self._cell_rows = np.diff(starts)[self._cells]
         self._cell_starts = np.searchsorted(self._cells, first_cells)
         self.widths = np.diff(self._cell_starts)
 

@@ -51,7 +51,7 @@ def _dense_edges(backend: Backend, table: BaseTable, max_bin: int) -> Edges:
 
 def _sparse_edges(backend: Backend, table: BaseTable, max_bin: int) -> Edges:
     xp = backend.xp
-    values, features, zero_counts = _sorted_nonzeros(backend, table)
+    values, features, zero_counts = _sorted_nonzeros(backend, table, all_repeats=False)
     is_new = xp.ones(len(values), bool)
     is_new[1:] = (values[1:] != values[:-1]) | (features[1:] != features[:-1])
     values, features = values[is_new], features[is_new]
@@ -68,7 +68,7 @@ def _sparse_edges(backend: Backend, table: BaseTable, max_bin: int) -> Edges:
 
     if len(many):
         sample = table.select(many).take(sample_rows(table.shape[0], SAMPLE_ROWS))
-        values, features, zero_counts = _sorted_nonzeros(backend, sample)
+        values, features, zero_counts = _sorted_nonzeros(backend, sample, all_repeats=True)
         starts = starts_of(_count_each(backend, features, len(many)))
         parts.append(
             (many, _within(backend.find_sorted_gaps(values, starts, zero_counts, max_bin)))
@@ -76,17 +76,26 @@ def _sparse_edges(backend: Backend, table: BaseTable, max_bin: int) -> Edges:
     return Edges.merge(parts)
 
 
-def _sorted_nonzeros(backend: Backend, table: BaseTable) -> tuple[Array, Array, np.ndarray]:
+def _sorted_nonzeros(
+    backend: Backend, table: BaseTable, *, all_repeats: bool
+) -> tuple[Array, Array, np.ndarray]:
     """The values other than 0 and NaN, by feature and value; their features; zeros by feature."""
     xp = backend.xp
     value_parts, feature_parts = [], []
-    for _, entries in read_entries(backend, table):
-        nonzero = xp.flatnonzero(entries.values != 0)
-        value_parts.append(entries.values[nonzero])
-        feature_parts.append(entries.features[nonzero])
+    nonzero_counts, seen = xp.zeros(table.shape[1], np.int32), xp.zeros(table.shape[1])
+    for _, (_, features, values) in read_entries(backend, table):
+        is_kept = values != 0
+        xp.add.at(nonzero_counts, features, is_kept.astype(np.int32))
+        if not all_repeats:  # one remembered value leaves little of a one-hot column to sort
+            is_kept &= values != seen[features]
+        kept = xp.flatnonzero(is_kept)
+        value_parts.append(values[kept])
+        feature_parts.append(features[kept].astype(np.int32))
+        if not all_repeats:
+            seen[feature_parts[-1]] = value_parts[-1]
     values, features = xp.concatenate(value_parts), xp.concatenate(feature_parts)
     del value_parts, feature_parts
-    zero_counts = table.shape[0] - _count_each(backend, features, table.shape[1])
+    zero_counts = table.shape[0] - to_host(nonzero_counts).astype(np.int64)
 
     by_value = ascending_order(xp, values)[: int(xp.count_nonzero(values == values))]
     order = grouped(xp, by_value, features)

@@ -18,6 +18,7 @@ from gpuboost.data.tables import Recoder
 
 Level: TypeAlias = str | int | float
 UNSEEN = -1.0
+_TABLE_REACH = 2**20
 _TIME_LEVEL = re.compile(r"-?\d+-\d\d-\d\d(T[\d:.]+)?|(-?\d+ days?, )?\d+:\d\d:[\d.]+")
 
 
@@ -105,11 +106,30 @@ class Levels:
         ascending = np.array([*sorted(known), 0], common)
         numbers = np.append(self.numbers_of(sorted(known)), np.float32(self.unseen))
 
-        def recode(values: Array) -> Array:
+        def search(values: Array) -> Array:
             with module_of(values) as xp:
                 others = xp.where(values == values, unseen, np.nan).astype(np.float32)
                 levels, values = xp.asarray(ascending), values.astype(common)
                 places = xp.searchsorted(levels[:-1], values)
                 return xp.where(levels[places] == values, xp.asarray(numbers)[places], others)
 
-        return recode
+        low, high = (min(known), max(known)) if known else (0, math.inf)
+        if not (-_TABLE_REACH < low <= high < _TABLE_REACH and high - low < 64 * len(known)):
+            return search
+        low, high = math.floor(low) - 1, math.ceil(high) + 1
+        table = np.full(high + 1 - low, unseen, np.float32)
+        whole = [level for level in known if isinstance(level, int)]
+        table[np.array(whole, np.intp) - low] = self.numbers_of(whole)
+
+        def look_up(values: Array) -> Array:
+            """Spares whole numbers the binary search, whose branches no CPU predicts."""
+            if not isinstance(values, np.ndarray):
+                return search(values)
+            floats = values.astype(np.float64)
+            places = np.fmin(np.fmax(floats, low), high).astype(np.intp)
+            found, others = table.take(places - low), np.flatnonzero(places != floats)
+            if len(others):
+                found[others] = search(values[others])
+            return found
+
+        return look_up

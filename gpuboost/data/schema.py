@@ -147,7 +147,7 @@ def level_reader(codes: Array, values: Sequence[Any], levels: Levels) -> Reader:
     with module_of(codes) as xp:
         lookup = xp.asarray(levels.numbers_of([*values, None]))
         narrow = codes.astype(np.min_scalar_type(-len(lookup)))
-    return lambda rows: lookup[narrow[rows]], np.dtype(np.float32)
+    return lambda rows: lookup[narrow[rows].astype(np.intp)], np.dtype(np.float32)
 
 
 def column_table(data: Frame, readers: Sequence[Reader]) -> ColumnTable:

@@ -23,6 +23,7 @@ class Entries(NamedTuple):
     """Counted from the first of these rows."""
     features: Array
     values: Array
+    """May be a view of the user's."""
 
 
 def is_sparse_matrix(X: Any) -> bool:
@@ -96,12 +97,18 @@ class SparseTable(BaseTable):
     def _entries(self, rows: Rows) -> tuple[Entries, int]:
         with module_on(self.card) as xp:
             firsts, lengths = self._spans(rows)
-            owners, places = gathered_ranges(firsts, starts_of(lengths, xp), xp)
-            features = self.feature_of_column[self.stored_columns[places]]
+            if isinstance(rows, slice) and self.card is None and len(firsts):
+                owners = np.arange(len(firsts)).repeat(lengths)
+                places = slice(int(firsts[0]), int(firsts[0]) + len(owners))
+            else:
+                owners, places = gathered_ranges(firsts, starts_of(lengths, xp), xp)
+            features, values = self.stored_columns[places].astype(np.int64), self.values[places]
             if self.shape[1] < len(self.feature_of_column):
+                features = self.feature_of_column[features]
                 kept = xp.flatnonzero(features != _DROPPED)
-                owners, features, places = owners[kept], features[kept], places[kept]
-            return Entries(owners, features, self.values[places]), len(firsts)
+                if len(kept) < len(features):
+                    owners, features, values = owners[kept], features[kept], values[kept]
+            return Entries(owners, features, values), len(firsts)
 
     def _read(self, rows: Rows) -> Array:
         entries, length = self._entries(rows)
@@ -122,9 +129,10 @@ def read_entries(backend: Backend, table: BaseTable) -> Iterator[tuple[slice, En
     if sparse is None:
         for part, cells in backend.read_parts(table):
             # By their bits, since a GPU would take a denormal for zero.
-            found = xp.flatnonzero(cells.view(f"u{cells.itemsize}") != 0)
-            rows, features = found // table.shape[1], found % table.shape[1]
-            yield part, Entries(rows, features, backend.widen(cells[rows, features]))
+            flat = cells.ravel()
+            found = xp.flatnonzero(flat.view(f"u{cells.itemsize}") != 0)
+            rows = found // table.shape[1]
+            yield part, Entries(rows, found - rows * table.shape[1], backend.widen(flat[found]))
         return
 
     recoders = table.recoders if isinstance(table, RecodedTable) else {}
@@ -134,7 +142,7 @@ def read_entries(backend: Backend, table: BaseTable) -> Iterator[tuple[slice, En
     }
     for part in sparse.parts(backend.part_size):
         rows, features, stored = sparse.entries(part)
-        values = backend.widen(stored)
+        values = backend.widen(stored.copy() if recoders else stored)  # which may be the user's
         entries, lacking = Entries(rows, features, values), []
         if recoders:
             order = xp.argsort(features)

@@ -9,8 +9,9 @@ import numpy as np
 from gpuboost.backends.memory import card_of, module_on, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.backends.selection import widen
+from gpuboost.workers import slices
 
-_FAR_ROW_BYTES = 256
+_TURN_CELLS = 2**13  # that are transposed at once, within the first cache
 
 Rows: TypeAlias = "slice | Array"
 """A slice, or ascending indices in the memory of the table."""
@@ -58,9 +59,13 @@ class BaseTable:
 
     def columns(self, part: slice) -> Iterator[Array]:
         cells = self.read(part)
-        if cells.strides[0] > _FAR_ROW_BYTES:
-            cells = cells.copy()  # or each column would miss the cache in every row
-        return iter(cells.T)
+        if self.card is not None or self.by_column:
+            return iter(cells.T)
+        # Read in place, each column would miss the cache in every row.
+        columns = np.empty(cells.shape[::-1], cells.dtype)
+        for rows in slices(len(cells), max(_TURN_CELLS // len(columns), 64)):
+            columns[:, rows] = cells[rows].T
+        return iter(columns)
 
     def _rows_of(self, part: slice) -> Rows:
         return part if self.rows is None else self.rows[part]

@@ -1,10 +1,11 @@
 """Twin of binning.cu. All the columns of bytes make one tile."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from itertools import product
 
 import numpy as np
 
+from gpuboost.backends.cpu import binning_loops, jit
 from gpuboost.backends.cpu.values import widen
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Table
@@ -15,6 +16,14 @@ from gpuboost.workers import Workers, slices
 _GROUP_FEATURES = 16  # read together, since they share a cache line
 _PART_ROWS = 2**15
 _GRID_STEPS = 2**14
+_BLOCK_FEATURES = 64  # of a row-major table, for the compiled loops
+_BLOCK_CELLS = 2**16
+_THREAD_CELLS = 2**17  # fewer are done before a thread has started
+
+# The seconds that the compiled loops save.
+_SAVED_BY_CELL = 3e-9
+_SAVED_BY_SEARCH = 2e-8
+_SAVED_BY_BISECTION = 2e-4
 
 
 def find_distinct(table: Table, limit: int, workers: Workers) -> list[np.ndarray | None]:
@@ -26,7 +35,18 @@ def find_distinct(table: Table, limit: int, workers: Workers) -> list[np.ndarray
             firsts = np.concatenate([values[:1], values[1:][values[1:] != values[:-1]]])
             found[feature].update(widen(firsts[: limit + 1]).tolist())
 
-    _visit_columns(table, _PART_ROWS, collect, workers)
+    def collect_compiled(part: slice, features: slice, group: Table) -> None:
+        rooms = np.array([limit + 1 if len(own) <= limit else 0 for own in found[features]])
+        sets = np.full((len(rooms), binning_loops.SET_SLOTS), binning_loops.EMPTY_SLOT)
+        for rows, block in _flat_blocks(group, part):
+            jit.compiled(binning_loops.collect_distinct)(*block, rows.stop - rows.start, sets, rooms)
+        for own, slots in zip(found[features], sets.view(np.float64), strict=True):
+            own.update(slots[slots == slots].tolist())
+
+    if jit.pays(_SAVED_BY_CELL * table.shape[0] * table.shape[1]):
+        _visit_groups(table, 4 * _PART_ROWS, _block_features(table), collect_compiled, workers)
+    else:
+        _visit_columns(table, _PART_ROWS, collect, workers)
     return [np.array(sorted(own)) if len(own) <= limit else None for own in found]
 
 
@@ -41,6 +61,10 @@ def find_gaps(table: Table, max_bin: int, workers: Workers) -> list[np.ndarray]:
 
 
 def find_sorted_gaps(stored: np.ndarray, implicit_zeros: int, max_bin: int) -> np.ndarray:
+    if jit.pays(_SAVED_BY_BISECTION):
+        formulas = binning_loops.count_below, binning_loops.cut_at_steps
+        loop, gaps = jit.compiled(binning_loops.find_sorted_gaps, *formulas), np.empty((max_bin - 1, 2))
+        return gaps[: loop(stored, implicit_zeros, gaps)].copy()
     negatives, positives = np.split(stored, [np.searchsorted(stored, 0.0)])
     positives = positives[np.searchsorted(positives, 0.0, "right") :]
     zeros = len(stored) + implicit_zeros - len(negatives) - len(positives)
@@ -94,7 +118,19 @@ def bin_features(table: Table, edges: Edges, column_count: int, workers: Workers
         grid = grids.get(feature) or grids.setdefault(feature, _Grid(edges.of(feature)))
         bins[0, part, feature] = grid.bins_of(widen(values))
 
-    _visit_columns(table, _PART_ROWS, store, workers)
+    def store_compiled(part: slice, features: slice, group: Table) -> None:
+        own = np.empty(group.shape[1], binning_loops.Grid)
+        make_grids = jit.compiled(binning_loops.make_grids, binning_loops.step_of)
+        make_grids(edges.values, edges.starts[features.start :], own)
+        bin_block = jit.compiled(binning_loops.bin_block, binning_loops.step_of)
+        for rows, block in _flat_blocks(group, part):
+            bin_block(*block, own, bins[0, rows], features.start)
+
+    saved = _SAVED_BY_SEARCH if table.shape[0] < _GRID_STEPS else _SAVED_BY_CELL
+    if jit.pays(saved * table.shape[0] * table.shape[1]):
+        _visit_groups(table, _PART_ROWS, _block_features(table), store_compiled, workers)
+    else:
+        _visit_columns(table, _PART_ROWS, store, workers)
     return bins
 
 
@@ -139,15 +175,44 @@ class _Grid:
 def _visit_columns(
     table: Table, part_rows: int, visit: Callable[[int, slice, np.ndarray], None], workers: Workers
 ) -> None:
-    groups = [
-        (group.start, table.select(np.arange(group.start, group.stop)))
-        for group in slices(table.shape[1], _GROUP_FEATURES)
-    ]
-
-    def visit_block(block: tuple[slice, tuple[int, Table]]) -> None:
-        part, (first, group) = block
+    def visit_group(part: slice, features: slice, group: Table) -> None:
         columns = group.columns(part) if table.card is None else to_host(group.read(part)).T
-        for feature, values in enumerate(columns, first):
+        for feature, values in enumerate(columns, features.start):
             visit(feature, part, values)
 
-    workers.map(visit_block, list(product(slices(table.shape[0], part_rows), groups)))
+    _visit_groups(table, part_rows, _GROUP_FEATURES, visit_group, workers)
+
+
+def _visit_groups(
+    table: Table,
+    part_rows: int,
+    group_features: int,
+    visit: Callable[[slice, slice, Table], None],
+    workers: Workers,
+) -> None:
+    """Calls `visit` with some rows, some features, and the table of only those features."""
+    groups = [
+        (features, table.select(np.arange(features.start, features.stop)))
+        for features in slices(table.shape[1], group_features)
+    ]
+    if table.shape[0] * table.shape[1] < _THREAD_CELLS:
+        workers = Workers(1)
+    blocks = list(product(slices(table.shape[0], part_rows), groups))
+    workers.map(lambda block: visit(block[0], *block[1]), blocks)
+
+
+def _block_features(table: Table) -> int:
+    return _GROUP_FEATURES if table.by_column else _BLOCK_FEATURES
+
+
+def _flat_blocks(table: Table, part: slice) -> Iterator[tuple[slice, tuple[np.ndarray, int, int]]]:
+    """Stretches of these rows, each with its cells as the compiled loops take them."""
+    # Reading a frame's column, or from a GPU, costs a call however few the rows.
+    is_cheap = table.card is None and not table.by_column
+    block_rows = _BLOCK_CELLS // table.shape[1] if is_cheap else _PART_ROWS
+    for first in range(part.start, part.stop, block_rows):
+        rows = slice(first, min(first + block_rows, part.stop))
+        cells = to_host(table.read(rows))
+        steps = (1, len(cells)) if table.by_column else (cells.shape[1], 1)
+        flat = np.require(cells.T if table.by_column else cells, np.float64, "CAW").ravel()
+        yield rows, (flat, *steps)
