@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from gpuboost.cli.choosing import ESTIMATORS
 from gpuboost.cli.declarations import Declaration, declarations
-from gpuboost.cli.tasks import ESTIMATORS
 from gpuboost.hints import describe
 
 PAGE = Path(__file__).with_name("parameters.md")

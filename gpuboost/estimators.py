@@ -3,11 +3,10 @@
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.metrics import accuracy_score, r2_score
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
@@ -22,7 +21,7 @@ from gpuboost.boosting.loop import Interrupted
 from gpuboost.data.arrays import as_vector
 from gpuboost.data.targets import RowInfo, prepare_targets
 from gpuboost.errors import prefixed_errors
-from gpuboost.foreign import advice_on_name, advises_on_names, with_advice
+from gpuboost.foreign import advice_on_attribute, advice_on_name, advises_on_names, with_advice
 from gpuboost.formats.expect import brief, require
 from gpuboost.formats.model_file import (
     FilePath,
@@ -161,6 +160,13 @@ class _GPUBoostEstimator(Params, BaseEstimator):
     def _batch(self, X: Any) -> Batch:
         return Batch(self._booster, X, self.device, self.n_jobs, type(self).__name__)
 
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            if advice := advice_on_attribute(name, Booster):
+                raise AttributeError(f"{type(self).__name__} has no attribute {name!r}.{advice}")
+            return object.__getattribute__(self, name)  # for its error, which may be a property's
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
@@ -169,6 +175,7 @@ class _GPUBoostEstimator(Params, BaseEstimator):
 
 
 class _NumberPredictor(_GPUBoostEstimator):
+    @advises_on_names
     def predict(self, X: Any, *, init_score: Any = None) -> Array:
         """One float64 for each row: a CuPy array for input on a GPU, a NumPy array otherwise."""
         return self._batch(X).predict(False, init_score)
@@ -188,7 +195,7 @@ class GPUBoostRegressor(RegressorMixin, _NumberPredictor, RegressorParams):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² of the predictions."""
-        return _host_score(r2_score, self.predict(X), y, sample_weight)
+        return _host_score("r2_score", self.predict(X), y, sample_weight)
 
 
 @with_advice
@@ -209,10 +216,12 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
         Under the exponential loss they are half the log-odds."""
         return self._batch(X).predict(True, init_score)
 
+    @advises_on_names
     def predict_proba(self, X: Any, *, init_score: Any = None) -> Array:
         """Probabilities, with the columns in the order of `classes_`."""
         return self._batch(X).predict(False, init_score)
 
+    @advises_on_names
     def predict(self, X: Any, *, init_score: Any = None) -> Array:
         """The most probable label. Labels that a GPU cannot hold, like text, come as NumPy."""
         return self._batch(X).predict(True, init_score, self._labels)
@@ -227,7 +236,7 @@ class GPUBoostClassifier(ClassifierMixin, _GPUBoostEstimator, ClassifierParams):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of rows with the right label."""
-        return _host_score(accuracy_score, self.predict(X), y, sample_weight)
+        return _host_score("accuracy_score", self.predict(X), y, sample_weight)
 
     def _labels(self, scores: Array) -> Array:
         classes = self.classes_
@@ -288,11 +297,13 @@ def _best_classes(scores: Array) -> Array:
     return (scores > 0.0).view(np.uint8) if scores.ndim == 1 else scores.argmax(axis=1)
 
 
-def _host_score(metric: Any, predictions: Array, y: Any, weights: Any) -> float:
+def _host_score(metric: str, predictions: Array, y: Any, weights: Any) -> float:
+    from sklearn import metrics  # slow to import
+
     y = to_host(as_vector(y, "y", len(predictions), labels=True))
     if weights is not None:
         weights = to_host(as_vector(weights, "sample_weight", len(predictions)))
-    return float(metric(y, to_host(predictions), sample_weight=weights))
+    return float(getattr(metrics, metric)(y, to_host(predictions), sample_weight=weights))
 
 
 def _as_booster(model: Any) -> Booster:

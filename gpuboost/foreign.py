@@ -68,6 +68,19 @@ _NEEDLESS = {
     "use_best_model": "Early stopping always keeps the best round.",
     "missing use_missing nan_mode": "NaN and null are missing, and each split learns their way.",
 }
+_OTHER_METHODS = {
+    "pred_contrib pred_contribs": "Call shap_values(X).",
+    "pred_leaf": "Call apply(X).",
+    "num_iteration iteration_range ntree_end": "To predict with fewer rounds, call "
+    "booster_.first_rounds(count).predict(X).",
+    "raw_score output_margin": "Call booster_.predict(X, raw_score=True).",
+}
+_THEIR_ATTRIBUTES = {
+    "save_model": "save(path)",
+    "get_booster": "booster_",
+    "best_iteration": "best_iteration_",
+    "evals_result": "evals_result_",
+}
 _THEIR_VALUES = {
     "squared_error": "regression regression_l2 l2 mse reg:squarederror RMSE neg_mean_squared_error",
     "absolute_error": "regression_l1 l1 mae reg:absoluteerror MAE",
@@ -100,12 +113,23 @@ def advice_on_name(name: str, known: Iterable[str] = ()) -> str:
     for names, reason in _NEEDLESS.items():
         if name in names.split():
             return f"Leave it out. {reason}"
+    for names, call in _OTHER_METHODS.items():
+        if name in names.split():
+            return call
     if name in _THEIR_NAMES:
         return "It is a parameter of the estimators that can use it."
     if name in _THEIR_ARGUMENTS:
         return "It is an argument of fit, in the estimators that can use it."
     similar = difflib.get_close_matches(name, known, 1)
     return f"Did you mean {similar[0]}?" if similar else ""
+
+
+def advice_on_attribute(name: str, booster: type) -> str:
+    """For one that an estimator lacks: a sentence with a space before it, or nothing."""
+    if name in _THEIR_ATTRIBUTES:
+        return f" Use {_THEIR_ATTRIBUTES[name]}."
+    is_boosters = not name.startswith("_") and callable(getattr(booster, name, None))
+    return f" Call booster_.{name}()." if is_boosters else ""
 
 
 def advice_on_value(value: Any) -> str:
@@ -122,7 +146,8 @@ def advises_on_names(function: Function) -> Function:
     def checked(*arguments: Any, **keywords: Any) -> Any:
         for name in keywords:
             if name not in known:
-                owner = function.__qualname__.removesuffix(".__init__").split("Estimator.")[-1]
+                owner = function.__qualname__.removesuffix(".__init__")
+                owner = owner.partition(".")[2] if owner.startswith("_") else owner
                 raise TypeError(
                     f"{owner} has no parameter {name!r}. {advice_on_name(name, known)}".strip()
                 )

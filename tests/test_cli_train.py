@@ -8,7 +8,7 @@ from typing import Annotated
 import pytest
 
 from gpuboost import GPUBoostRegressor
-from gpuboost.cli import tasks
+from gpuboost.cli import choosing, tasks
 from gpuboost.cli.main import main
 from gpuboost.hints import Range
 from tests.cli_support import QUICK, frame, in_own_folder, run, saved, train, write  # noqa: F401
@@ -146,7 +146,8 @@ def test_flags_take_each_type_of_parameter():
 
 
 def test_a_new_parameter_gets_a_flag_with_its_help(monkeypatch, capsys):
-    monkeypatch.setitem(tasks.ESTIMATORS, tasks.REGRESSION, Extended)
+    monkeypatch.setitem(tasks.TASK_PARAMS, tasks.REGRESSION, Extended)
+    monkeypatch.setitem(choosing.ESTIMATORS, tasks.REGRESSION, Extended)
     with pytest.raises(SystemExit):
         main(["train", "--help"])
     text = " ".join(capsys.readouterr().out.split())

@@ -49,6 +49,8 @@ def test_every_objective_in_the_manual_is_answered_with_ours():
         (lambda X, y: estimator(grow_policy="SymmetricTree").fit(X, y), "calls it 'symmetric'"),
         (lambda X, y: estimator(device="gpu").fit(X, y), "calls it 'cuda'"),
         (lambda X, y: estimator(eval_metric="l1").fit(X, y, eval_set=[(X, y)]), "'absolute_error'"),
+        (lambda X, y: estimator().predict(X, pred_contrib=True), "^predict has no .*shap_values"),
+        (lambda X, y: GPUBoostClassifier().predict_proba(X, pred_leaf=True), "Call apply"),
         (lambda X, y: Dataset(X, label=y), "Dataset has no parameter 'label'. gpuboost calls it y"),
         (lambda X, y: train({"lambda": 1}, Dataset(X, y)), "calls it reg_lambda"),
         (lambda X, y: train({}, Dataset(X, y), num_boost_round=1), "calls it n_estimators"),
@@ -57,3 +59,17 @@ def test_every_objective_in_the_manual_is_answered_with_ours():
 def test_each_entry_point_gives_advice(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         call(*table())
+
+
+@pytest.mark.parametrize(
+    ("name", "message"),
+    [
+        ("to_lightgbm", r"Call booster_.to_lightgbm\(\)"),
+        ("save_model", r"Use save\(path\)"),
+        ("feature_names_in_", "only after a fit on a data frame"),
+        ("nonsense", "has no attribute 'nonsense'$"),
+    ],
+)
+def test_a_missing_attribute_says_where_to_look(name, message):
+    with pytest.raises(AttributeError, match=message):
+        getattr(estimator().fit(*table()), name)

@@ -7,7 +7,6 @@ from functools import partial
 from typing import Annotated, Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold
 
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend, answer_width
@@ -138,6 +137,8 @@ def _rows_of_folds(
     if is_splitter:
         return folds.split(X, y, groups)
     check_value("folds", folds, Annotated[int, Range(2)])
+    from sklearn.model_selection import GroupKFold, KFold, StratifiedKFold  # slow to import
+
     kind = GroupKFold if groups is not None else StratifiedKFold if targets.class_count else KFold
     splitter = kind(folds, shuffle=True, random_state=seed % 2**32)
     pairs = splitter.split(X[kept], y[kept], None if groups is None else groups[kept])

@@ -9,7 +9,7 @@ from typing import NoReturn
 from gpuboost import __version__
 from gpuboost.cli.foreign_flags import advice_on_flags
 from gpuboost.cli.parameter_flags import add_parameter_flags
-from gpuboost.cli.tasks import ESTIMATORS
+from gpuboost.cli.tasks import TASK_PARAMS
 
 _TABLE_HELP = "A CSV or TSV file, which may be compressed, or a Parquet file."
 _OFFSET_HELP = (
@@ -89,7 +89,7 @@ def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
     add("--target", required=True, metavar="COLUMN", help="The column to predict.")
     add("--model", required=True, type=Path, metavar="FILE", help="Where to save the model.")
-    add("--task", choices=list(ESTIMATORS), help="Default: inferred from the target.")
+    add("--task", choices=list(TASK_PARAMS), help="Default: inferred from the target.")
     add("--weight", metavar="COLUMN", help="A column of row weights.")
     add("--ignore", **_COLUMN_LIST, help="Columns that are no features, such as ids.")
     add("--numeric", **_COLUMN_LIST, help="Columns to read as numbers, even with leading zeros.")

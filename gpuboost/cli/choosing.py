@@ -6,12 +6,18 @@ from dataclasses import fields
 from gpuboost.booster import Booster
 from gpuboost.cli.messages import tell
 from gpuboost.cli.parameter_flags import flag_of, given_parameters
-from gpuboost.cli.tasks import CLASSIFICATION, ESTIMATORS, RANKING, REGRESSION
-from gpuboost.estimators import Estimator
+from gpuboost.cli.tasks import CLASSIFICATION, RANKING, REGRESSION
+from gpuboost.estimators import Estimator, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from gpuboost.params import PLAIN_DEFAULTS, check_one, check_params, finds_rounds
 
 # Those that a continued fit is expected to set anew.
 _OF_ONE_RUN = ("n_estimators", "categorical_features", "eval_metric", "device", "n_jobs", "verbose")
+
+ESTIMATORS: dict[str, type[Estimator]] = {
+    CLASSIFICATION: GPUBoostClassifier,
+    REGRESSION: GPUBoostRegressor,
+    RANKING: GPUBoostRanker,
+}
 
 
 def possible_estimators(

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from gpuboost.cli.declarations import declarations
-from gpuboost.cli.tasks import ESTIMATORS
+from gpuboost.cli.tasks import TASK_PARAMS
 from gpuboost.foreign import advice_on_value
 from gpuboost.hints import check_value, describe
 
@@ -135,7 +135,7 @@ def given_parameters(arguments: argparse.Namespace) -> dict[str, Any]:
 
 def _parameters() -> dict[str, _Parameter]:
     parameters: dict[str, _Parameter] = {}
-    for estimator in ESTIMATORS.values():
+    for estimator in TASK_PARAMS.values():
         for declared in declarations(estimator):
             parameter = parameters.setdefault(declared.name, _Parameter(declared.name))
             _add_new(parameter.options, *_typeable_options(declared.hint))

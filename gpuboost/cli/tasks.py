@@ -1,12 +1,12 @@
-"""The tasks that `train` offers, and the estimator for each."""
+"""The tasks that `train` offers, and the parameters of each."""
 
-from gpuboost.estimators import Estimator, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.params import ClassifierParams, Params, RankerParams, RegressorParams
 
 CLASSIFICATION = "classification"
 REGRESSION = "regression"
 RANKING = "ranking"
-ESTIMATORS: dict[str, type[Estimator]] = {
-    CLASSIFICATION: GPUBoostClassifier,
-    REGRESSION: GPUBoostRegressor,
-    RANKING: GPUBoostRanker,
+TASK_PARAMS: dict[str, type[Params]] = {
+    CLASSIFICATION: ClassifierParams,
+    REGRESSION: RegressorParams,
+    RANKING: RankerParams,
 }

@@ -121,7 +121,7 @@ def _read(
         return estimator, rows, []
     if start is None:
         data = open_data(rows.features, min_rows=1, has_categories=True)
-        schema, _ = learn_schema(data, categorical, None)
+        schema, _ = learn_schema(data, categorical, None, None)
     else:
         schema = start.schema
     is_text = rows.target.type == pa.string()

@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_array, column_or_1d
 
 from gpuboost.backends.memory import adopt_gpu_array, card_of, module_of
 from gpuboost.backends.protocol import Array
-from gpuboost.data.frames import Frame, cudf_vector, is_cudf, object_frame, open_frame
+from gpuboost.data.frames import Frame, cudf_vector, is_cudf, object_frame, open_frame, text_vector
 from gpuboost.data.sparse import SparseTable, is_sparse_matrix
 from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.errors import prefixed_errors
@@ -170,7 +170,7 @@ def _as_numbers(data: Any, name: str) -> np.ndarray:
 
 
 def _as_labels(data: Any) -> np.ndarray:
-    labels = np.asarray(data)
+    labels = np.asarray(data) if (text := text_vector(data)) is None else text
     # NumPy would turn a list of mixed types into text, and a NaN in it into the class "nan".
     if labels.dtype.kind == "U" and isinstance(data, list | tuple):
         as_given = np.array(data, object)

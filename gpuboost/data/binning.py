@@ -56,7 +56,7 @@ def bin_data(
     if isinstance(data, BaseTable):
         data = data.beside(backend)
     if schema is None:
-        schema, table = learn_schema(data, params.categorical_features, rows)
+        schema, table = learn_schema(data, params.categorical_features, rows, params.n_jobs)
     else:
         table = schema.encode(data, np.arange(schema.feature_count), "init_model").take(rows)
     features = _features_worth_binning(backend, table, schema)

@@ -1,11 +1,15 @@
 """One column of a data frame, in terms that no longer depend on the frame's library."""
 
 import datetime
+import math
 import numbers
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from enum import Enum
+from itertools import count
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -13,8 +17,11 @@ import numpy as np
 from gpuboost.backends.memory import module_of, to_host
 from gpuboost.backends.protocol import Array
 from gpuboost.data.tables import Rows
+from gpuboost.workers import slices
 
 _UNITS = ("s", "ms", "us", "ns", "ps", "fs", "as")
+_TABLE_ROWS = 256
+_OBJECT_ROWS = 2**12  # so that text which NumPy has to make objects of stays in the cache
 
 
 class Kind(Enum):
@@ -87,23 +94,52 @@ def ticks_as_seconds(ticks: Array, unit: str) -> Array:
 
 def factorize_array(values: Array) -> tuple[Array, list[Any]]:
     with module_of(values) as xp:
-        distinct = xp.unique(values[values == values])
-        codes = xp.where(values == values, xp.searchsorted(distinct, values), -1)
+        codes, distinct = sorted_codes(values, xp)
     # `tolist` would turn nanoseconds into plain integers.
     return codes, list(distinct) if values.dtype.kind in "mM" else to_host(distinct).tolist()
 
 
+def sorted_codes(values: Array, xp: ModuleType) -> tuple[Array, Array]:
+    """Each value's index among the ascending distinct ones, or -1 for NaN; and those."""
+    if xp is np and (found := _codes_by_table(values)):
+        return found
+    if values.dtype.kind in "biu" or (is_present := values == values).all():
+        distinct = xp.unique(values)
+        return xp.searchsorted(distinct, values), distinct
+    distinct = xp.unique(values[is_present])
+    return xp.where(is_present, xp.searchsorted(distinct, values), -1), distinct
+
+
+def _codes_by_table(values: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
+    """Whole numbers that lie close together need no sort and no search. None for others."""
+    if values.dtype.kind not in "biuf" or values.itemsize > 8 or len(values) < _TABLE_ROWS:
+        return None
+    low, high = float(np.fmin.reduce(values)), float(np.fmax.reduce(values))
+    if not (-(2**52) < low <= high < 2**52 and high - low < len(values)):
+        return None
+    for_nan = math.floor(low) - 1
+    whole = np.fmax(values, np.float64(for_nan)) if values.dtype.kind == "f" else values
+    slots = whole.astype(np.intp)
+    if whole is not values and (slots != whole).any():
+        return None
+    slots -= for_nan
+    is_used = np.zeros(int(high) - for_nan + 1, bool)
+    examples = np.empty(len(is_used), values.dtype)
+    is_used[slots], examples[slots] = True, values
+    is_used[0] = False
+    return (np.cumsum(is_used) - 1).take(slots), examples[is_used]
+
+
 def factorize_objects(values: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     """In order of appearance. Hashing beats sorting so many objects."""
-    first_rows: dict[Any, int] = {}
-    rows = map(first_rows.setdefault, values.tolist(), range(len(values)))
+    code_of: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.empty(len(values), np.int32)
     try:
-        firsts = np.fromiter(rows, np.int64, len(values))
+        for rows in slices(len(values), _OBJECT_ROWS):
+            codes[rows] = np.fromiter(map(code_of.__getitem__, values[rows].tolist()), np.int32)
     except TypeError as error:
         raise ValueError(f"it holds values that cannot be compared ({error})") from error
-    code_of_first = np.empty(len(values), np.int32)
-    code_of_first[list(first_rows.values())] = np.arange(len(first_rows))
-    return code_of_first[firsts], list(first_rows)
+    return codes, list(code_of)
 
 
 def is_missing(value: Any) -> bool:

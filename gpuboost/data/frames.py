@@ -26,6 +26,7 @@ from gpuboost.data.tables import Rows
 
 _FEW_ROWS = 16
 _FEW_ROWS_COLUMNS = 1024
+_MANY_LABELS = 2**14
 
 
 @dataclass(frozen=True)
@@ -214,6 +215,22 @@ def _pandas_column(series: Any) -> Column | None:
         read=lambda rows: as_numbers(np.asarray(cells[rows])),
         factorize=lambda: array_column(np.asarray(cells)).factorize(),
     )
+
+
+def text_vector(data: Any) -> np.ndarray | None:
+    """`np.asarray` for a long series of text, with one object for each label and not for each row.
+    None for anything else."""
+    series = nw.from_native(data, series_only=True, pass_through=True)
+    if not isinstance(series, nw.Series) or len(series) < _MANY_LABELS:
+        return None
+    if isinstance(getattr(data, "dtype", None), np.dtype):
+        return None
+    if _kind_of(series.dtype) != Kind.CATEGORY or series.null_count():
+        return None
+    codes, values = _factorize(series)
+    examples = np.zeros(len(values), np.intp)
+    examples[codes] = np.arange(len(codes))
+    return np.asarray(np.asarray(series[examples].to_native()).take(codes))
 
 
 def _factorize(series: nw.Series) -> tuple[np.ndarray, list[Any]]:

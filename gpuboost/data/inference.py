@@ -1,8 +1,10 @@
 """Learns a schema from the training data."""
 
-import numbers
 from collections.abc import Iterable, Sequence
+from contextlib import closing
+from dataclasses import replace
 from itertools import pairwise
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -19,80 +21,73 @@ from gpuboost.layout import BYTE_VALUES
 from gpuboost.limits import MAX_LEVELS, require_within
 from gpuboost.randomness import sample_rows
 from gpuboost.ranges import count_each
-from gpuboost.workers import slices
+from gpuboost.workers import Workers, slices
 
 _PART_CELLS = 2**22
 _GROUP_FEATURES = 64  # so that a part has many rows, however many features there are
 _GLANCE_ROWS = 512
+_THREAD_ROWS = 2**16  # in a shorter column, most of the work holds the GIL
 _EXACT_INTEGERS = 2**53
 
 
 def learn_schema(
-    data: Frame | BaseTable, categorical_features: Iterable[Any] | None, rows: Array | None
+    data: Frame | BaseTable,
+    categorical_features: Iterable[Any] | None,
+    rows: Array | None,
+    n_jobs: int | None,
 ) -> tuple[Schema, BaseTable]:
     """Also returns the table to train on. Only `rows` leave a trace in either."""
-    named = _named_features(data, categorical_features)
+    bare = Schema(data.shape[1], data.names if isinstance(data, Frame) else None)
+    named = _named_features(bare, categorical_features)
     if not isinstance(data, Frame):
         table = data.take(rows)
         found = dict(zip(named, _array_levels(table, named), strict=True))
         schema = Schema(data.shape[1], None, dict.fromkeys(named, Kind.CATEGORY), found)
         for feature in named:
-            _check_levels(schema, feature, coded=True)
+            _check_codes(schema.label(feature), found[feature])
         coarse = [own for own in _coarse_features(table) if own not in found]
         for feature, distinct in zip(coarse, _array_levels(table, coarse), strict=True):
             _check_rounding(schema.label(feature), distinct)
         return schema, schema.encode(table, np.arange(data.shape[1]), "") if named else table
 
-    kinds: dict[int, Kind] = {}
-    levels: dict[int, Levels] = {}
-    schema = Schema(data.shape[1], data.names, kinds, levels)
-    readers: list[Reader] = []
     named_set, glance = set(named), _glance(data, rows)
-    for feature in range(data.shape[1]):
-        column = data.column(feature)
+
+    def learn(feature: int) -> tuple[Kind, Levels | None, Reader]:
+        column, label = data.column(feature), bare.label(feature)
         kind = Kind.CATEGORY if feature in named_set else column.kind
         if data.labels is None and kind == Kind.CATEGORY and feature not in named_set:
             # NumPy turns the numbers beside text into text too.
             raise ValueError(f"Column {feature} holds text, but is not in categorical_features.")
         if kind is None:
-            raise ValueError(_describe_mix(schema.label(feature), column))
-        if kind != Kind.NUMBER:
-            kinds[feature] = kind
-        elif column.dtype == np.float64 and _is_coarse(column.read(glance)):
-            distinct = Levels.of(_in_use(data, *column.factorize(), rows))
-            _check_rounding(schema.label(feature), distinct)
+            raise ValueError(_describe_mix(label, column))
+        if kind == Kind.NUMBER and column.dtype == np.float64 and _is_coarse(column.read(glance)):
+            _check_rounding(label, Levels.of(_in_use(data, *column.factorize(), rows)))
         if kind != Kind.CATEGORY:
-            readers.append((column.read, column.dtype))
-            continue
+            return kind, None, (column.read, column.dtype)
         codes, values = column.factorize()
         in_use = [own for own in _in_use(data, codes, values, rows) if not is_missing(own)]
-        require_within(len(in_use), MAX_LEVELS, schema.label(feature), "levels")
-        levels[feature] = Levels.of(in_use)
-        _check_levels(schema, feature, coded=column.kind == Kind.NUMBER)
-        readers.append(level_reader(codes, values, levels[feature]))
-    return schema, column_table(data, readers).take(rows)
+        require_within(len(in_use), MAX_LEVELS, label, "levels")
+        levels = Levels.of(in_use)
+        if column.kind == Kind.NUMBER:
+            _check_codes(label, levels)
+        return kind, levels, level_reader(codes, values, levels)
+
+    with closing(
+        Workers(n_jobs if data.card is None and data.shape[0] >= _THREAD_ROWS else 1)
+    ) as workers:
+        learned = workers.map(learn, range(data.shape[1]))
+    kinds = {own: kind for own, (kind, _, _) in enumerate(learned) if kind != Kind.NUMBER}
+    levels = {own: found for own, (_, found, _) in enumerate(learned) if found is not None}
+    table = column_table(data, [reader for _, _, reader in learned])
+    return replace(bare, kinds=kinds, levels=levels), table.take(rows)
 
 
-def _named_features(data: Frame | BaseTable, chosen: Iterable[Any] | None) -> list[int]:
-    labels = list(data.labels or ()) if isinstance(data, Frame) else []
-    places = {name: place for place, label in enumerate(labels) for name in (str(label), label)}
-    features = set()
-    for item in () if chosen is None else chosen:
-        is_position = isinstance(item, numbers.Integral) and 0 <= int(item) < data.shape[1]
+def _named_features(bare: Schema, chosen: Iterable[Any] | None) -> list[int]:
+    items = [] if chosen is None else list(chosen)
+    for item in items:
         if isinstance(item, bool | np.bool_) or type(item).__hash__ is None:
             raise ValueError(f"categorical_features takes names or positions, but has {item!r}.")
-        if item in places and is_position and places[item] != item:
-            raise ValueError(
-                f"categorical_features has {item}, which is the name of one column and the "
-                "position of another. Give the columns names that are text."
-            )
-        if item not in places and not is_position:
-            raise ValueError(
-                f"categorical_features has {item!r}, which is neither the name nor the position "
-                f"of one of the {data.shape[1]} columns of X."
-            )
-        features.add(places[item] if item in places else int(item))
-    return sorted(features)
+    return sorted({bare.find(item, "categorical_features") for item in items})
 
 
 def _array_levels(table: BaseTable, features: list[int]) -> list[Levels]:
@@ -108,9 +103,17 @@ def _dense_levels(table: BaseTable, features: list[int]) -> list[Levels]:
         found = [xp.empty(0, table.dtype) for _ in features]
         for part in slices(table.shape[0], _PART_CELLS // len(features)):
             for place, values in enumerate(table.columns(part)):
-                found[place] = xp.unique(xp.concatenate([found[place], values[values == values]]))
+                found[place] = _distinct(xp.concatenate([found[place], values]), xp)
                 _require_few_levels(features[place], len(found[place]))
     return [Levels.of(to_host(own).tolist()) for own in found]
+
+
+def _distinct(values: Array, xp: ModuleType) -> Array:
+    """Without NaN. NumPy's `unique` hashes integers, which takes longer than its sort."""
+    values = xp.sort(values)
+    is_new = values == values
+    is_new[1:] &= values[1:] != values[:-1]
+    return values[is_new]
 
 
 def _sparse_levels(table: SparseTable, features: list[int]) -> list[Levels]:
@@ -142,15 +145,15 @@ def _in_use(data: Frame, codes: Array, values: Sequence[Any], rows: Array | None
     if rows is None:
         return values
     with module_on(data.card) as xp:
-        used = to_host(xp.unique(codes[to_host(rows) if data.card is None else rows]))
+        used = to_host(_distinct(codes[to_host(rows) if data.card is None else rows], xp))
     return [values[code] for code in used.tolist() if code >= 0]
 
 
-def _check_levels(schema: Schema, feature: int, *, coded: bool) -> None:
-    fractions = (level for level in schema.levels[feature].values if isinstance(level, float))
-    if coded and (fraction := next(fractions, None)) is not None:
+def _check_codes(label: str, levels: Levels) -> None:
+    fractions = (level for level in levels.values if isinstance(level, float))
+    if (fraction := next(fractions, None)) is not None:
         raise ValueError(
-            f"{schema.label(feature)} is in categorical_features, so it must hold whole numbers "
+            f"{label} is in categorical_features, so it must hold whole numbers "
             f"or text, but it holds {fraction}."
         )
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpuboost.backends.memory import card_of, to_host
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.arrays import as_columns, as_vector
-from gpuboost.data.columns import factorize_objects, is_missing
+from gpuboost.data.columns import factorize_objects, is_missing, sorted_codes
 from gpuboost.limits import MAX_CLASSES, MAX_TARGET, MAX_WEIGHT_RATIO, require_within
 
 
@@ -173,9 +173,9 @@ def _factorize(
         labels = backend.asarray(codes)
     if rows is not None:
         labels = labels[rows]
-    distinct = backend.xp.unique(labels)
+    codes, distinct = sorted_codes(labels, backend.xp)
     found = to_host(distinct).astype(given.dtype) if names is None else names[to_host(distinct)]
-    return backend.xp.searchsorted(distinct, labels), found
+    return codes, found
 
 
 def _distinct_objects(given: np.ndarray, name: str) -> tuple[np.ndarray, np.ndarray]:

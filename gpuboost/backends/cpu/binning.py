@@ -39,7 +39,9 @@ def find_distinct(table: Table, limit: int, workers: Workers) -> list[np.ndarray
         rooms = np.array([limit + 1 if len(own) <= limit else 0 for own in found[features]])
         sets = np.full((len(rooms), binning_loops.SET_SLOTS), binning_loops.EMPTY_SLOT)
         for rows, block in _flat_blocks(group, part):
-            jit.compiled(binning_loops.collect_distinct)(*block, rows.stop - rows.start, sets, rooms)
+            jit.compiled(binning_loops.collect_distinct)(
+                *block, rows.stop - rows.start, sets, rooms
+            )
         for own, slots in zip(found[features], sets.view(np.float64), strict=True):
             own.update(slots[slots == slots].tolist())
 
@@ -63,7 +65,10 @@ def find_gaps(table: Table, max_bin: int, workers: Workers) -> list[np.ndarray]:
 def find_sorted_gaps(stored: np.ndarray, implicit_zeros: int, max_bin: int) -> np.ndarray:
     if jit.pays(_SAVED_BY_BISECTION):
         formulas = binning_loops.count_below, binning_loops.cut_at_steps
-        loop, gaps = jit.compiled(binning_loops.find_sorted_gaps, *formulas), np.empty((max_bin - 1, 2))
+        loop, gaps = (
+            jit.compiled(binning_loops.find_sorted_gaps, *formulas),
+            np.empty((max_bin - 1, 2)),
+        )
         return gaps[: loop(stored, implicit_zeros, gaps)].copy()
     negatives, positives = np.split(stored, [np.searchsorted(stored, 0.0)])
     positives = positives[np.searchsorted(positives, 0.0, "right") :]

@@ -76,7 +76,12 @@ def bin_block(
         count = uint64(min(len(bins) - first_row, _TILE_ROWS))
         for feature in range(len(grids)):
             grid = grids[feature]
-            origin, scale, edges, firsts = grid["origin"], grid["scale"], grid["edges"], grid["firsts"]
+            origin, scale, edges, firsts = (
+                grid["origin"],
+                grid["scale"],
+                grid["edges"],
+                grid["firsts"],
+            )
             first_cell = uint64(first_row * row_step + feature * feature_step)
             for row in range(count):
                 values[row] = cells[first_cell + uint64(row) * uint64(row_step)]

@@ -7,23 +7,36 @@ it, so no value depends on where the batches end.
 
 from argparse import Namespace
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.messages import quote_cell
-from gpuboost.cli.reading.numbers import DECIMAL_MARKS, read_numbers, units_of
+from gpuboost.cli.reading.numbers import DECIMAL_MARKS, PROBE_CELLS, read_numbers, units_of
 from gpuboost.cli.reading.source import Batch, Source, any_true, first_true
 from gpuboost.cli.reading.times import DATE_ORDERS, read_dates, read_durations
 from gpuboost.data.columns import Kind
+from gpuboost.workers import Result, Workers, slices
 
 MISSING_MARKERS = ("", "#N/A", "<NA>", r"\N", "NULL", "null", "NaN", "nan", "NAN", "NaT")
 MISSING_WORDS = ("NA", "na", "N/A", "n/a", "None", "none", "Null", "?", ".")
 """Missing among numbers and dates. Among text they may be real, like NA for Namibia."""
 
+_THREAD_ROWS = 2**13
+
 _Readings = dict[str, pa.ChunkedArray]
+
+
+class _Attempt(NamedTuple):
+    cells: pa.ChunkedArray
+    values: _Readings
+    """Null where a way fails."""
+    units: pa.ChunkedArray | None
 
 
 @dataclass
@@ -48,6 +61,7 @@ class CellReader:
     def __init__(self, source: Source, arguments: Namespace, *, advice: str = "") -> None:
         """`advice` ends the message about a cell that is not of its column's kind."""
         self._source, self._advice = source, advice
+        self._workers = Workers(getattr(arguments, "n_jobs", None))
         self._units: dict[int, dict[str, str]] = defaultdict(dict)
         self._markers = pa.array([*MISSING_MARKERS, *arguments.missing])
         self._markers_and_words = pa.array([*MISSING_MARKERS, *MISSING_WORDS, *arguments.missing])
@@ -64,7 +78,8 @@ class CellReader:
 
     def tidy(self, cells: pa.ChunkedArray, kind: Kind) -> pa.ChunkedArray:
         """Without padding, and null where missing."""
-        cells = pc.utf8_trim_whitespace(cells)
+        if any(map(_may_have_spaces, cells.chunks)):
+            cells = pc.utf8_trim_whitespace(cells)
         missing = self._markers if kind == Kind.CATEGORY else self._markers_and_words
         is_missing = pc.is_in(cells, missing)
         return pc.if_else(is_missing, None, cells) if any_true(is_missing) else cells
@@ -73,7 +88,7 @@ class CellReader:
         self, batch: Batch, kinds: Mapping[int, Kind], *, is_whole_file: bool = False
     ) -> dict[int, pa.ChunkedArray]:
         """The columns at the positions in `kinds`, which are numbers, dates or durations."""
-        readings = {own: self._narrow(batch, own, kind) for own, kind in kinds.items()}
+        readings = dict(self._narrow_all(batch, kinds))
         values = {}
         for position, kind in kinds.items():
             own, convention = readings.pop(position), self._conventions[kind]
@@ -91,18 +106,52 @@ class CellReader:
     def _look_through_file(self, convention: _Convention, kinds: Mapping[int, Kind]) -> None:
         positions = [own for own, kind in kinds.items() if self._conventions[kind] is convention]
         for batch in self._source.batches(positions):
-            for position in positions:
-                self._narrow(batch, position, kinds[position])
+            dict(self._narrow_all(batch, {own: kinds[own] for own in positions}))
             if len(convention.candidates) == 1:
                 return
 
-    def _narrow(self, batch: Batch, position: int, kind: Kind) -> _Readings:
-        """Reads a column in each way that is left, and drops the ways that fail."""
+    def each_column(
+        self, batch: Batch, work: Callable[[int], Result], positions: Sequence[int]
+    ) -> list[Result]:
+        """On `--n-jobs` threads, since Arrow's functions use one each."""
+        if len(batch) < _THREAD_ROWS:
+            return list(map(work, positions))
+        with closing(self._workers):
+            return self._workers.map(work, positions)
+
+    def _narrow_all(
+        self, batch: Batch, kinds: Mapping[int, Kind]
+    ) -> Iterator[tuple[int, _Readings]]:
+        """A few columns at a time, since an attempt holds a copy of their text."""
+        positions = list(kinds)
+        for part in slices(len(positions), self._workers.count):
+            group = positions[part]
+            attempts = self.each_column(batch, lambda own: self._try(batch, own, kinds[own]), group)
+            for position, attempt in zip(group, attempts, strict=True):
+                yield position, self._narrow(batch, position, kinds[position], attempt)
+
+    def _try(self, batch: Batch, position: int, kind: Kind) -> _Attempt:
+        """Reads a column in each way that is left."""
         cells, convention = self.tidy(batch.columns[position], kind), self._conventions[kind]
+        values: _Readings = {}
+        for way in convention.candidates:
+            if any(own.null_count == cells.null_count for own in values.values()):
+                # A way has read them all, so of the others' failures only the first matters.
+                probe = _parse(cells[:PROBE_CELLS], kind, way, convention.sure)
+                if probe.null_count > cells[:PROBE_CELLS].null_count:
+                    rest = pa.nulls(len(cells) - len(probe), probe.type)
+                    values[way] = pa.chunked_array([*probe.chunks, rest])
+                    continue
+            values[way] = _parse(cells, kind, way, convention.sure)
+        return _Attempt(cells, values, units_of(cells) if kind == Kind.NUMBER else None)
+
+    def _narrow(self, batch: Batch, position: int, kind: Kind, attempt: _Attempt) -> _Readings:
+        """Drops the ways that failed."""
+        cells, convention = attempt.cells, self._conventions[kind]
         readings: _Readings = {}
         failures = []
         for way in convention.candidates:
-            values = _parse(cells, kind, way, convention.sure)
+            values = attempt.values[way]
             if values.null_count > cells.null_count:
                 row = pc.index(pc.and_(values.is_null(), cells.is_valid()), True).as_py()
                 failures.append((values.null_count, row))
@@ -112,8 +161,8 @@ class CellReader:
         if not readings:
             _, odd_row = min(failures)  # as judged by the way that reads the most cells
             raise ValueError(self._describe_odd(batch, position, odd_row, kind))
-        if kind == Kind.NUMBER:
-            self._check_units(batch, position, units_of(cells))
+        if attempt.units is not None:
+            self._check_units(batch, position, attempt.units)
         return readings
 
     def _check_units(self, batch: Batch, position: int, units: pa.ChunkedArray) -> None:
@@ -149,6 +198,11 @@ class CellReader:
     def _cite(self, batch: Batch, position: int, row: int) -> str:
         place = self._source.locate(batch, position, row)
         return f"{place}: {quote_cell(batch.columns[position][row])}"
+
+
+def _may_have_spaces(cells: pa.Array) -> bool:
+    """Far quicker than a trim. As signed bytes, all beyond ASCII are below the space too."""
+    return bool(np.frombuffer(cells.buffers()[2] or b"", np.int8).min(initial=127) <= ord(" "))
 
 
 def _parse(cells: pa.ChunkedArray, kind: Kind, way: str, sure: bool) -> pa.ChunkedArray:

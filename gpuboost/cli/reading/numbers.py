@@ -31,7 +31,7 @@ _UNDRESS = [
 ]
 _NEUTRAL_GROUPERS = r"\p{Zs}'\x{2019}"
 _EXACT_INTEGERS = 2**53
-_PROBE_CELLS = 256
+PROBE_CELLS = 256
 
 
 def read_numbers(cells: pa.ChunkedArray, decimal: str, *, sure: bool) -> pa.ChunkedArray:
@@ -59,7 +59,7 @@ def read_numbers(cells: pa.ChunkedArray, decimal: str, *, sure: bool) -> pa.Chun
 def plain_numbers(cells: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """The quick way, for cells as programs write them. None unless they all are."""
     try:
-        cells[:_PROBE_CELLS].cast(pa.float64())  # a cast is slow at each cell that fails
+        cells[:PROBE_CELLS].cast(pa.float64())  # a cast is slow at each cell that fails
         numbers = cells.cast(pa.float64())
     except pa.ArrowInvalid:
         return None
@@ -75,7 +75,7 @@ def is_number(cells: pa.Array) -> pa.Array:
 
 def units_of(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """Each number's currency or %, or '' if it has neither."""
-    marks = pc.ascii_trim(cells, "0123456789.,+-")
+    marks = pc.ascii_trim(cells, "0123456789.,+-eE")
     if not pc.max(pc.binary_length(marks)).as_py():  # far quicker than a search
         return marks
     pattern = f"(?P<unit>{_CURRENCY}|%)"

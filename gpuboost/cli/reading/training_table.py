@@ -120,14 +120,20 @@ def _is_named(source: Source, batch: Batch, reader: CellReader, position: int) -
 def _convert(
     source: Source, batch: Batch, reader: CellReader, numeric: set[int], categorical: set[int]
 ) -> Batch:
-    kinds = {}
-    for position, cells in batch.columns.items():
-        if cells.type != pa.string():
-            continue
+    def kind_of(position: int) -> tuple[Kind, str | None]:
         if position in numeric:
-            kinds[position] = Kind.NUMBER
-        elif not source.is_typed:
-            kinds[position] = _kind_of(source, batch, reader, position, position in categorical)
+            return Kind.NUMBER, None
+        return _kind_of(source, batch, reader, position, position in categorical)
+
+    strings = [own for own, cells in batch.columns.items() if cells.type == pa.string()]
+    strings = [own for own in strings if own in numeric or not source.is_typed]
+    kinds = {}
+    for position, (kind, note) in zip(
+        strings, reader.each_column(batch, kind_of, strings), strict=True
+    ):
+        kinds[position] = kind
+        if note:
+            tell("note", note)
 
     texts = [position for position, kind in kinds.items() if kind == Kind.CATEGORY]
     columns = {own: reader.tidy(batch.columns[own], kinds.pop(own)) for own in texts}
@@ -142,18 +148,18 @@ def _convert(
 
 def _kind_of(
     source: Source, batch: Batch, reader: CellReader, position: int, is_categorical: bool
-) -> Kind:
+) -> tuple[Kind, str | None]:
+    """With a note for the user, if the kind may surprise."""
     cells = reader.tidy(batch.columns[position], Kind.NUMBER)
     if is_categorical:
-        return Kind.NUMBER if are_codes(cells) else Kind.CATEGORY
+        return Kind.NUMBER if are_codes(cells) else Kind.CATEGORY, None
     row = first_zero_padded(cells)
     if row is None:
-        return infer_kind(cells)
+        return infer_kind(cells), None
     padded = f"{source.locate(batch, position, row)}: {quote_cell(cells[row])} has a leading zero"
     if not has_one_width(cells):
         raise ValueError(f"{padded}. For a column of numbers, pass --numeric.{_ADVICE}")
-    tell("note", f"{padded}, so the column is read as text. --numeric reads it as numbers.")
-    return Kind.CATEGORY
+    return Kind.CATEGORY, f"{padded}, so the column is read as text. --numeric reads it as numbers."
 
 
 def _note_missing_word(source: Source, batch: Batch, position: int, cells: pa.ChunkedArray) -> None:
