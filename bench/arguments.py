@@ -1,9 +1,19 @@
 """Types for command-line arguments."""
 
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Iterable
 
 
 def positive(text: str) -> int:
     if int(text) < 1:
         raise ArgumentTypeError(f"must be at least 1, got {text}")
     return int(text)
+
+
+def add_choice(parser: ArgumentParser, flag: str, names: Iterable[str]) -> None:
+    """An option that takes some of the names, and by default all."""
+    choices = list(names)
+    listing = f"any of {', '.join(choices)}"
+    parser.add_argument(
+        flag, nargs="+", choices=choices, default=choices, metavar="NAME", help=listing
+    )

@@ -8,7 +8,7 @@ from dataclasses import replace
 from bench.arguments import positive
 from bench.fits import loss_name, loss_on, timed_fit
 from bench.libraries import LIBRARIES, Settings
-from bench.synthetic import HIGGS_LIKE, train_and_test
+from bench.synthetic import SHAPES, train_and_test
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
@@ -24,7 +24,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser.add_argument("--repeats", type=positive, default=1, help="fits behind each median")
     options = parser.parse_args(arguments)
 
-    shape = replace(HIGGS_LIKE, rows=options.rows)
+    shape = replace(SHAPES["higgs"], rows=options.rows)
     settings = Settings(
         n_estimators=options.rounds, num_leaves=options.leaves, n_jobs=options.threads
     )

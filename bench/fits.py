@@ -9,11 +9,13 @@ from bench.libraries import LIBRARIES, Device, Settings
 from bench.tables import Table
 
 
-def timed_fit(library: str, train: Table, settings: Settings, device: Device) -> tuple[Any, float]:
+def timed_fit(
+    library: str, train: Table, settings: Settings, device: Device, **extras: Any
+) -> tuple[Any, float]:
     """Returns the model and the seconds. Some libraries fall back to the CPU, which is an error."""
-    model = LIBRARIES[library].estimator(train.classes > 0, settings, device)
+    model = LIBRARIES[library].estimator(train, settings, device)
     start = time.perf_counter()
-    model.fit(train.X, train.y)
+    model.fit(train.X, train.y, **extras, **({} if train.qid is None else {"qid": train.qid}))
     seconds = time.perf_counter() - start
     used = LIBRARIES[library].device_used(model)
     if used != device:

@@ -1,21 +1,25 @@
 """Everything that the benchmarks need from behind gpuboost's public interface."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple, Protocol
 from unittest.mock import patch
 
 import numpy as np
 
 from gpuboost.backends import selection
-from gpuboost.backends.cuda import source
+from gpuboost.backends.cuda import runtime, source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
+from gpuboost.backends.protocol import Storage
 from gpuboost.backends.rules import Tuning
 from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.grower import Grower
 from gpuboost.data import cuts
-from gpuboost.layout import LEAF
+from gpuboost.layout import LEAF, LIMB_BITS
 
 
 @contextmanager
@@ -46,6 +50,17 @@ def watched_launches(
         cupy.cuda.using_allocator(cupy.cuda.get_allocator() if pooled else None),
     ):
         yield
+
+
+def smaller_card(share: float) -> AbstractContextManager[Any]:
+    """Shapes launches for that share of a card's multiprocessors."""
+    limits_of = runtime.Limits.of
+
+    def smaller(card: int) -> runtime.Limits:
+        limits = limits_of(card)
+        return replace(limits, multiprocessors=math.ceil(share * limits.multiprocessors))
+
+    return patch.object(runtime.Limits, "of", smaller)
 
 
 def bin_sample(rows: int) -> AbstractContextManager[Any]:
@@ -84,15 +99,111 @@ def kernel_names() -> set[str]:
     return {name for file in files for name in source.signatures(file.stem)}
 
 
-def root_rows(model: Any) -> np.ndarray:
-    """The rows that each tree was grown on."""
+def tree_sizes(model: Any) -> tuple[np.ndarray, np.ndarray]:
+    """The leaves and the depth of each tree."""
     forest = model.booster_.forest
-    return np.asarray(forest.nodes["count"][forest.roots])
+    is_leaf, lefts = forest.nodes["feature"] == LEAF, forest.left_children
+    depths, level = np.zeros(len(is_leaf), int), forest.roots
+    while len(splits := level[~is_leaf[level]]):
+        level = np.concatenate([lefts[splits], lefts[splits] + 1])
+        depths[level] = depths[splits[0]] + 1
+    leaves = np.add.reduceat(is_leaf, forest.roots, dtype=int)
+    return leaves, np.maximum.reduceat(depths, forest.roots)
 
 
-def split_rows(model: Any) -> tuple[np.ndarray, np.ndarray]:
-    """For each split, its children's rows as (splits, 2), and whether either is split again."""
-    forest = model.booster_.forest
-    is_split = forest.nodes["feature"] != LEAF
-    children = forest.left_children[is_split, None] + np.arange(2)
-    return forest.nodes["count"][children], np.any(is_split[children], axis=1)
+class Stored(NamedTuple):
+    """How a fit on a GPU holds its rows."""
+
+    storage: Storage
+    shape: tuple[int, int, int]
+    """Tiles, rows, and columns in a tile."""
+    row_starts: np.ndarray | None
+    column_copy: bool
+    output_count: int
+    is_ranking: bool
+    min_child_samples: int
+
+
+class Widths(NamedTuple):
+    """Of one tree's sums."""
+
+    limbs: int
+    planes: int
+
+
+class GrowthWatcher(Protocol):
+    """Rows ascend."""
+
+    def open(self, stored: Stored) -> None: ...
+
+    def add_root(self, rows: np.ndarray, widths: Widths) -> None: ...
+
+    def add_split(self, feature: int, left: np.ndarray, right: np.ndarray, widths: Widths) -> None:
+        """For each split whose rows were moved, also those that the tree then drops."""
+
+    def add_tree(self, nodes: np.ndarray, leaves: np.ndarray) -> None: ...
+
+
+@contextmanager
+def watched_growth(watcher: GrowthWatcher) -> Iterator[None]:
+    """Reads every node's rows back from the card, in fits of leaf-wise trees."""
+    open_workspace, grow = CudaBackend.open_workspace, Grower.grow
+    workspaces = []
+
+    def watched_open(self: CudaBackend, bins: Any, problem: Any, plan: Any) -> Any:
+        workspaces.append(open_workspace(self, bins, problem, plan))
+        starts = None if bins.row_starts is None else bins.row_starts.get()
+        layout = bins.storage, bins.columns.shape, starts, workspaces[-1].arguments["column_copy"]
+        is_ranking = problem.queries is not None
+        watcher.open(
+            Stored(*layout, problem.output_count, is_ranking, plan.rules.min_child_samples)
+        )
+        return workspaces[-1]
+
+    def watched_grow(self: Grower, *arguments: Any) -> Any:
+        trees = grow(self, *arguments)
+        for tree in trees:
+            watcher.add_tree(tree.nodes, workspaces[-1].walker.find_leaves(tree).get())
+        return trees
+
+    def around(kernel: str, launch: Callable[[], None]) -> None:
+        launch()
+        if kernel == "start_trees":
+            _report_roots(workspaces[-1], watcher)
+        elif kernel == "partition_rows":
+            _report_splits(workspaces[-1].arguments, watcher)
+
+    with (
+        watched_launches(around),
+        patch.object(CudaBackend, "open_workspace", watched_open),
+        patch.object(Grower, "grow", watched_grow),
+    ):
+        yield
+
+
+def _report_roots(workspace: Any, watcher: GrowthWatcher) -> None:
+    rows = np.sort(workspace.sampled_rows()[0].get())
+    for tree in np.flatnonzero(_read(workspace.arguments["progress"])["child_count"]):
+        watcher.add_root(rows, _widths(workspace.arguments, tree))
+
+
+def _report_splits(arguments: dict[str, Any], watcher: GrowthWatcher) -> None:
+    counts = _read(arguments["progress"])["split_count"]
+    splits = _read(arguments["splits"]).reshape(len(counts), -1)
+    for tree in np.flatnonzero(counts):
+        widths = _widths(arguments, tree)
+        for split in splits[tree, : counts[tree]]:
+            buffer = arguments["row_buffers"][tree, (split["depth"] + 1) % 2]
+            rows = buffer[split["begin"] : split["begin"] + split["count"]].get()
+            left, right = map(np.sort, np.split(rows, [split["left_count"]]))
+            watcher.add_split(split["feature"], left, right, widths)
+
+
+def _widths(arguments: dict[str, Any], tree: int) -> Widths:
+    scales = _read(arguments["scales"])[tree]
+    bits = int(max(scales["gradient_bits"], scales["hessian_bits"]))
+    return Widths(limbs=-(-bits // LIMB_BITS), planes=3 if scales["hessian_bits"] else 2)
+
+
+def _read(records: Any) -> np.ndarray:
+    return np.asarray(records.storage.get().view(records.dtype))

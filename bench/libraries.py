@@ -3,11 +3,13 @@
 import json
 import re
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from importlib import import_module
 from importlib.util import find_spec
 from typing import Any, Literal
+
+from bench.tables import Table
 
 Device = Literal["cpu", "cuda"]
 
@@ -34,6 +36,10 @@ class Settings:
         """Then level-wise growth gives about the same trees, and some peers are faster at it."""
         return self.max_depth > 0 and self.num_leaves >= 2**self.max_depth - 1
 
+    def with_early_goss(self) -> "Settings":
+        """GOSS starts after 1 / learning_rate rounds, which are to be few of a short fit's."""
+        return replace(self, data_sample_strategy="goss", learning_rate=0.6)
+
 
 @dataclass(frozen=True)
 class Library:
@@ -50,9 +56,15 @@ class Library:
     def version(self) -> str:
         return str(import_module(self.module).__version__)
 
-    def estimator(self, classify: bool, settings: Settings, device: Device) -> Any:
-        name = self.class_prefix + ("Classifier" if classify else "Regressor")
-        return getattr(import_module(self.module), name)(**self.parameters(settings, device))
+    def estimator(self, table: Table, settings: Settings, device: Device) -> Any:
+        kind = "Classifier" if table.classes else "Regressor" if table.qid is None else "Ranker"
+        parameters = self.parameters(settings, device)
+        if table.categorical:
+            parameters |= {
+                "categorical_features": table.categorical,
+                "categorical_encoding": "subset",
+            }
+        return getattr(import_module(self.module), self.class_prefix + kind)(**parameters)
 
 
 def _gpuboost(settings: Settings, device: Device) -> dict[str, Any]:

@@ -14,7 +14,7 @@ import lightgbm
 import numpy as np
 
 from bench.arguments import positive
-from bench.synthetic import HIGGS_LIKE, train_and_test
+from bench.synthetic import SHAPES, train_and_test
 from gpuboost import GPUBoostClassifier
 
 _COUNTS = [3, 10, 17, 24]  # columns of whole numbers
@@ -46,7 +46,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     clock = time.process_time if options.cpu_time else time.perf_counter
     timed = partial(_median_seconds, clock, options.seconds)
 
-    shape = replace(HIGGS_LIKE, rows=options.train_rows)
+    shape = replace(SHAPES["higgs"], rows=options.train_rows)
     train, test = train_and_test(shape)
     print(f"{shape}; {options.rounds} rounds, {options.threads} thread(s)")
     print(f"LightGBM {lightgbm.__version__}. The error is a share of the largest score.\n")

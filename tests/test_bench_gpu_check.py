@@ -16,13 +16,11 @@ import pytest
 from bench import internals
 from bench.gpu_check import huge, parity, peers, provenance, sanitizer
 from bench.gpu_check.__main__ import main
-from bench.gpu_check.byte_model import WITHOUT_MODEL, least_bytes
 from bench.gpu_check.jobs import ROOT, Job, run_job
 from bench.gpu_check.mixes import Mix, soft_error
 from bench.gpu_check.stages import STAGES, Stage
 from bench.libraries import LIBRARIES
 from bench.synthetic import Shape
-from bench.tables import Table
 from gpuboost import Dataset, GPUBoostRegressor
 from tests.cases import OBJECTIVES, OPTIONS
 from tests.support import BIN_SAMPLE_ROWS, paths_taken, split_statistics_of, tuned
@@ -72,10 +70,10 @@ def test_dry_run_passes_every_stage_and_reports_no_time(tmp_path):
     )
 
     timed = {record["case"]: record for record in records_by_job(results["kernels"])["goss"]}
-    for kernel in ("build_histograms", "partition_rows", "draw_sample"):
-        assert timed[kernel]["least_bytes"] > 0
-        assert "share_of_bandwidth" in timed[kernel]["timing"]
-    assert timed["compute_gradients"]["launches"] == 2
+    for step in ("histogram", "partition"):
+        assert timed[step]["least_bytes"] > 0
+        assert "share_of_bandwidth" in timed[step]["timing"]
+    assert timed["draw_sample"]["launches"] == 1
 
     scored = [record["case"] for record in records_by_job(results["scoring"])["gpuboost"]]
     assert {(case.split(",")[0], case.split()[-2]) for case in scored} == {
@@ -260,16 +258,3 @@ def test_bad_arguments_are_refused(arguments):
     with pytest.raises(SystemExit) as refusal:
         main(arguments)
     assert refusal.value.code == 2
-
-
-def test_byte_model_on_a_known_tree():
-    # The root's 100 rows go 70 and 30, and the 70 go 40 and 30.
-    x = np.repeat([0.0, 1.0, 2.0], [40, 30, 30])
-    table = Table(np.stack([x, np.zeros(100)], axis=1), x**4, classes=0)
-    model = GPUBoostRegressor(n_estimators=1, num_leaves=3, device="cpu").fit(table.X, table.y)
-    moved = least_bytes(model, table, launches={})
-    assert moved["partition_rows"] == 100 * (4 + 1 + 4)
-    assert moved["build_histograms"] == (100 + 30) * (4 + 8 + 2)
-    assert moved["update_scores"] == 100 * 16 + 100 + 70
-    assert least_bytes(model, table, {"find_distinct": 2})["find_distinct"] == 100 * 2 * 8
-    assert sorted([*moved, *WITHOUT_MODEL]) == sorted(internals.kernel_names())

@@ -8,48 +8,48 @@ from pathlib import Path
 from typing import Any
 
 from bench import internals
+from bench.byte_model import STEPS, ByteModel, step_of
 from bench.fits import timed_fit
-from bench.gpu_check.byte_model import least_bytes
 from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.provenance import peak_bytes_per_second
 from bench.libraries import Settings
-from bench.synthetic import HIGGS_LIKE, Shape, generate
+from bench.synthetic import SHAPES, Shape, generate
+from gpuboost import Callback, TrainingState
 
 
 def jobs(dry_run: bool) -> list[Job]:
-    shape, plain = HIGGS_LIKE, Settings(n_estimators=30, num_leaves=255)
+    # Few rounds, since the byte model reads every node's rows back.
+    shape, plain = SHAPES["higgs"], Settings(n_estimators=5, num_leaves=255)
     if dry_run:
         shape, plain = replace(shape, rows=600), replace(plain, n_estimators=2, num_leaves=7)
-    # GOSS starts after 1 / learning_rate rounds, which are to be few among those timed.
-    goss = replace(plain, data_sample_strategy="goss", learning_rate=0.6)
     return [
         Job("plain", partial(time_kernels, shape, plain)),
-        Job("goss", partial(time_kernels, shape, goss)),
+        Job("goss", partial(time_kernels, shape, plain.with_early_goss())),
     ]
 
 
 def time_kernels(shape: Shape, settings: Settings) -> Iterator[Record]:
-    table = generate(shape)
-    # So that loading a kernel is not in its time.
-    timed_fit("gpuboost", table, replace(settings, n_estimators=2), "cuda")
+    table, model = generate(shape), ByteModel()
+    with internals.watched_growth(model):  # first, so that loading a kernel is not in its time
+        timed_fit("gpuboost", table, settings, "cuda")
     timer = _Timer()
     with internals.watched_launches(timer.time_launch):
-        model, _ = timed_fit("gpuboost", table, settings, "cuda")
+        timed_fit("gpuboost", table, settings, "cuda", callbacks=[timer])
     seconds = timer.seconds()
-    launches = {kernel: len(pairs) for kernel, pairs in timer.events.items()}
-    moved, total = least_bytes(model, table, launches), sum(seconds.values())
+    total = sum(seconds.values())
 
     yield {"case": str(shape), "timing": {"kernel_seconds": total}, "details": asdict(settings)}
-    for kernel in seconds:
-        timing = {"seconds": seconds[kernel], "share_of_time": seconds[kernel] / total}
-        record = {"case": kernel, "launches": launches[kernel], "timing": timing}
-        if kernel in moved:
-            record["least_bytes"] = moved[kernel]
-            timing["share_of_bandwidth"] = moved[kernel] / seconds[kernel] / peak_bytes_per_second()
-        yield record
+    for step in STEPS:
+        spent = sum(seconds[kernel] for kernel in timer.in_rounds if step_of(kernel) == step)
+        share = model.least[step] / spent / peak_bytes_per_second()
+        timing = {"seconds": spent, "share_of_bandwidth": share}
+        yield {"case": step, "least_bytes": model.least[step], "timing": timing}
+    for kernel, spent in seconds.items():
+        timing = {"seconds": spent, "share_of_time": spent / total}
+        yield {"case": kernel, "launches": len(timer.events[kernel]), "timing": timing}
 
 
-class _Timer:
+class _Timer(Callback):
     def __init__(self) -> None:
         import cupy
 
@@ -59,6 +59,12 @@ class _Timer:
         self._delay_state = cupy.zeros(1, "uint32")
         self._cuda.runtime.deviceSynchronize()  # the fit has a stream of its own
         self.events: dict[str, list[tuple[Any, Any]]] = defaultdict(list)
+        self.in_rounds: set[str] = set()
+        """The kernels of boosting, as against those of binning."""
+
+    def before_round(self, state: TrainingState) -> None:
+        if state.round == 1:
+            self.in_rounds.clear()
 
     def time_launch(self, kernel: str, launch: Callable[[], None]) -> None:
         start, end = self._cuda.Event(), self._cuda.Event()
@@ -67,6 +73,7 @@ class _Timer:
         launch()
         end.record()
         self.events[kernel].append((start, end))
+        self.in_rounds.add(kernel)
 
     def seconds(self) -> dict[str, float]:
         self._cuda.runtime.deviceSynchronize()

@@ -8,17 +8,17 @@ from functools import lru_cache, partial
 from bench.fits import loss_name, loss_on, timed_fit
 from bench.gpu_check.jobs import Job, Record
 from bench.libraries import LIBRARIES, Device, Settings
-from bench.synthetic import COVERTYPE_LIKE, HIGGS_LIKE, YEAR_LIKE, Shape, train_and_test
+from bench.synthetic import SHAPES, Shape, train_and_test
 
 # XGBoost cannot bound the rows in a leaf, so the penalty is what holds its small leaves back.
 _SHALLOW = Settings(num_leaves=63, max_depth=6, reg_lambda=1.0)
 _DEEP = replace(_SHALLOW, num_leaves=255, max_depth=-1)
 # The slowest come last, so that a peer which runs out of time still has the others.
 _CASES = [
-    (YEAR_LIKE, _SHALLOW),
-    (COVERTYPE_LIKE, _SHALLOW),
-    (HIGGS_LIKE, _SHALLOW),
-    (HIGGS_LIKE, _DEEP),
+    (SHAPES["year"], _SHALLOW),
+    (SHAPES["covertype"], _SHALLOW),
+    (SHAPES["higgs"], _SHALLOW),
+    (SHAPES["higgs"], _DEEP),
 ]
 _WARM_UP_ROWS = 20_000
 _MOST_REPEATS = 3

@@ -15,6 +15,15 @@ class Transfer(NamedTuple):
     nbytes: int
 
 
+class Sectors(NamedTuple):
+    """Of 32 bytes. One counts once for a block between two of its barriers."""
+
+    read: int
+    written: int
+    added_to: int
+    """By atomics."""
+
+
 @dataclass(frozen=True)
 class KernelCounts:
     """Memory traffic, seen in checking mode. A conflict is one extra pass of a warp instruction."""
@@ -43,6 +52,8 @@ class Counters:
     """Calls of CuPy that compute or copy on the card. Each is one launch or, like a sort, a few."""
     transfers: list = field(default_factory=list)
     kernels: defaultdict = field(default_factory=lambda: defaultdict(KernelCounts))
+    sectors: Counter = field(default_factory=Counter)
+    """By the kernel, the name of its argument and the field of `Sectors`, in checking mode."""
 
     @property
     def synchronisations(self):
@@ -65,6 +76,7 @@ class Counters:
             self.graph_launches - earlier.graph_launches,
             self.array_operations - earlier.array_operations,
             self.transfers[len(earlier.transfers) :],
+            sectors=self.sectors - earlier.sectors,
         )
         for name, counts in self.kernels.items():
             difference.kernels[name] = counts - earlier.kernels.get(name, KernelCounts())

@@ -11,7 +11,7 @@ import numpy as np
 
 from . import compiler
 from .arrays import ndarray
-from .counters import KernelCounts
+from .counters import KernelCounts, Sectors
 from .errors import EmulatorError
 from .machine import KIB, Work, current, locked
 from .memory import MemoryPointer, address_of, pointer_at
@@ -203,3 +203,8 @@ def _run(machine, library, name, launch):
         raise EmulatorError(f"kernel {name}, {library.name_lines(launch.fault.decode())}")
     if launch.check:
         machine.counters.kernels[name] += KernelCounts(*launch.counts)
+        for view in launch.views[: launch.view_count]:
+            for access, count in zip(Sectors._fields, view.sectors, strict=True):
+                if count:
+                    machine.counters.sectors[name, view.name.decode(), access] += count
+            view.sectors = ()  # a graph runs the same launch again

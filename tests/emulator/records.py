@@ -13,7 +13,7 @@ from ctypes import (
     c_void_p,
 )
 
-from .counters import KernelCounts
+from .counters import KernelCounts, Sectors
 
 
 class KernelRecord(Structure):
@@ -35,6 +35,7 @@ class ViewRecord(Structure):
         ("allocation_end", c_void_p),
         ("written", c_void_p),
         ("name", c_char_p),
+        ("sectors", c_uint64 * len(Sectors._fields)),
     )
 
 

@@ -32,6 +32,7 @@ constexpr Word PAGE_BYTES = 512;
 struct Page {
     int cell_shift = 2;
     std::vector<Cell> cells = std::vector<Cell>(PAGE_BYTES / 4);
+    unsigned sector_times[3][PAGE_BYTES / SECTOR_BYTES] = {};  // by `Access`
 
     void split_into_bytes() {
         std::vector<Cell> bytes(PAGE_BYTES);
@@ -171,6 +172,17 @@ struct RaceCheck {
     }
 };
 
+// A sector counts once for a block between two barriers: the cache serves the further accesses.
+void count_moved(Access access, const Window& window, const char* address, Word size) {
+    const Word offset = address - window.region->begin;
+    for (Word at = offset - offset % SECTOR_BYTES; at < offset + size; at += SECTOR_BYTES) {
+        Page& page = *window.region->pages[at / PAGE_BYTES];
+        unsigned& time = page.sector_times[int(access)][at % PAGE_BYTES / SECTOR_BYTES];
+        launch->views[&window - windows.data()].sectors[int(access)] += time != barrier_time;
+        time = barrier_time;
+    }
+}
+
 unsigned pc_in_module(const void* return_address) {
     return static_cast<const char*>(return_address) - 1 - launch->kernel->constants_begin;
 }
@@ -197,6 +209,7 @@ void observe(Access access, const void* pointer, Word size, const void* return_a
             fault("%s of unwritten memory at <pc %u>: offset %td of %s '%s'", name_of(access), pc,
                   address + byte - window->begin, space_of(*window), window->name);
     }
+    if (!window->region->shared) count_moved(access, *window, address, size);
     traffic::record(pc, access, window->region->shared, address, size);
 }
 

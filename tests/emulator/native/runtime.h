@@ -7,6 +7,7 @@ namespace emulator {
 
 constexpr int WARP_SIZE = 32;
 constexpr int MAX_THREADS = 1024;
+constexpr Word SECTOR_BYTES = 32;
 constexpr int POISON = 0x7b;  // as in memory.py
 
 // An array argument. Mirrored by `ViewRecord` in records.py.
@@ -15,6 +16,7 @@ struct View {
     const char *allocation_begin, *allocation_end;
     unsigned char* written;  // a flag for each byte of the allocation
     const char* name;
+    Word sectors[3];  // by `Access`; mirrored by `Sectors` in counters.py
 };
 
 // Mirrored by `KernelCounts` in counters.py.
@@ -30,7 +32,7 @@ struct Launch {
     uint3 grid, block;
     Word dynamic_shared_bytes, static_shared_limit, seed;
     bool check;
-    const View* views;
+    View* views;
     Word view_count;
     Counts counts;
     char fault[1024];

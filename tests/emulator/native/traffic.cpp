@@ -10,7 +10,6 @@
 namespace emulator::traffic {
 namespace {
 
-constexpr Word SECTOR_BYTES = 32;
 constexpr Word BANK_BYTES = 4;
 constexpr int BANKS = 32;
 
