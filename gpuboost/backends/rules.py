@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuboost import layout
 from gpuboost.randomness import hash_counter
 
 
@@ -91,4 +92,45 @@ class Tuning:
     tree_count: int | None = None
     """Trees that grow together."""
     column_copy: bool | None = None
+    """Whether the partition reads a column-major copy of the bins. From here on, all are CUDA's."""
     graphs: bool = True
+    tile_width: int = layout.WARP_SIZE
+    """The most columns in a tile of bins: 4, 8, 16 or 32."""
+    moves_gradients: bool | None = None
+    """Whether the partition moves each row's lowest limbs along with its number."""
+    stores_gradients: bool = False
+    """Whether float64 derivatives are kept in memory, instead of being computed where needed."""
+    packs_histograms: bool = True
+    """Whether the three sums of a small node's cell share one or two words."""
+    stages_rows: bool = True
+    """Whether a narrow table's rows are read into shared memory before they walk the trees."""
+    rows_in_flight: int = layout.ROWS_IN_FLIGHT
+    """Rows that a thread of the histogram loads before its first atomic."""
+    histogram_threads: int = layout.HISTOGRAM_THREADS
+    histogram_blocks: int = layout.HISTOGRAM_BLOCKS
+    """For each multiprocessor, as far as its shared memory and its threads allow."""
+    direct_rows: int = layout.DIRECT_ROWS
+    build_overhead: int = layout.BUILD_OVERHEAD
+    min_span: int = layout.MIN_SPAN
+    search_blocks: int = layout.SEARCH_BLOCKS
+    """Blocks of the split search that must fit a multiprocessor, which limits their registers."""
+
+
+SWEEP: dict[str, tuple[int, ...]] = {
+    "batch_size": (8, 16, 32, 64, 128),
+    "column_copy": (False, True),
+    "graphs": (False,),
+    "tile_width": (16,),
+    "moves_gradients": (False, True),
+    "stores_gradients": (True,),
+    "packs_histograms": (False,),
+    "stages_rows": (False,),
+    "rows_in_flight": (4, 12),
+    "histogram_threads": (384, 512, 1024),
+    "histogram_blocks": (2,),
+    "direct_rows": (0, 256, 1024),
+    "build_overhead": (256, 4096),
+    "min_span": (512, 8192),
+    "search_blocks": (3, 6),
+}
+"""For each field of `Tuning` that only a GPU can settle, the values to time against its default."""
