@@ -31,10 +31,17 @@ class Workers:
     def map(self, function: Callable[[Item], Result], items: Sequence[Item]) -> list[Result]:
         if len(items) < 2 or self._n_jobs == 1:
             return [function(item) for item in items]
+        context = copy_context()  # which holds NumPy's error state
+        return list(self._threads().map(lambda item: context.copy().run(function, item), items))
+
+    def start(self, function: Callable[..., object], *arguments: object) -> None:
+        """Nothing waits for it but `close`."""
+        self._threads().submit(function, *arguments)
+
+    def _threads(self) -> ThreadPoolExecutor:
         if self._executor is None:
             self._executor = ThreadPoolExecutor(self.count, "gpuboost")
-        context = copy_context()  # which holds NumPy's error state
-        return list(self._executor.map(lambda item: context.copy().run(function, item), items))
+        return self._executor
 
     def close(self) -> None:
         if self._executor is not None:

@@ -14,10 +14,11 @@ import numpy as np
 
 from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
-from gpuboost.backends.cpu import arithmetic, gradients, quantise, ranking, row_loops, sampling
+from gpuboost.backends.cpu import arithmetic, gradients, ranking, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cpu import shap as cpu_shap
+from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.cuda import (
     binning,
     budget,
@@ -282,14 +283,15 @@ def tuned(
 @contextmanager
 def recorded_limb_counts():
     """Yields a set that collects the limb counts which the NumPy backend chooses."""
-    seen, choose_width = set(), quantise.choose_width
+    seen, finished_trees = set(), CpuWorkspace._finished_trees
 
-    def recording(*arguments):
-        bits, unit = choose_width(*arguments)
-        seen.add(-(-bits // LIMB_BITS))
-        return bits, unit
+    def recording(workspace):
+        scales = workspace._growth.scales[: workspace._settings["tree_count"]]
+        bits = {*scales["gradient_bits"].tolist(), *scales["hessian_bits"].tolist()} - {0}
+        seen.update(-(-own // LIMB_BITS) for own in bits)
+        return finished_trees(workspace)
 
-    with patch.object(quantise, "choose_width", recording):
+    with patch.object(CpuWorkspace, "_finished_trees", recording):
         yield seen
 
 

@@ -1,6 +1,7 @@
 """The rules that a backend grows trees by, and its own choices that cannot change them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -50,7 +51,7 @@ class FeatureRules:
     def most_drawn(self) -> int:
         """The most features that a round can draw."""
         with_edges = int(self.features["has_edges"].sum())
-        return len(self.features) - with_edges + _share_of(with_edges, self.tree_share)
+        return len(self.features) - with_edges + share_of(with_edges, self.tree_share)
 
     def draw(self, allowed: np.ndarray, share: float, random_key: int) -> np.ndarray:
         """That share of the allowed features, and at least one.
@@ -62,13 +63,17 @@ class FeatureRules:
             return allowed
         draws = hash_counter(random_key, self.features["id"].astype(np.uint64))
         has_edges = self.features["has_edges"] == 1
-        drawn: np.ndarray = allowed & ~has_edges & ((draws >> 11) * 2.0**-53 < share)
+        drawn: np.ndarray = allowed & ~has_edges & draws_itself(draws, share)
         rivals = np.flatnonzero(allowed & has_edges)
-        drawn[rivals[np.argsort(draws[rivals])[: _share_of(len(rivals), share)]]] = True
+        drawn[rivals[np.argsort(draws[rivals])[: share_of(len(rivals), share)]]] = True
         return drawn
 
 
-def _share_of(count: int, share: float) -> int:
+def draws_itself(draws: Any, share: float) -> Any:
+    return (draws >> np.uint64(11)) * 2.0**-53 < share
+
+
+def share_of(count: int, share: float) -> int:
     return max(int(count * share + 0.5), 1)
 
 
@@ -79,6 +84,8 @@ class Plan:
     rules: TreeRules
     features: FeatureRules
     sampling: Sampling | None
+    expected_rounds: int
+    """A guess, which changes no tree."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,8 @@ from gpuboost.limits import MAX_SYMMETRIC_DEPTH, require_within
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 
+_USUAL_ROUNDS = 100  # before early stopping ends a fit
+
 
 def make_plan(params: Params, objective: Objective, row_count: int, binning: Binning) -> Plan:
     schema, features, encoding = binning.schema, binning.features, binning.encoding
@@ -37,7 +39,15 @@ def make_plan(params: Params, objective: Objective, row_count: int, binning: Bin
         rules=_tree_rules(params, objective, row_count),
         features=feature_rules,
         sampling=_sampling(params, row_count),
+        expected_rounds=_expected_rounds(params),
     )
+
+
+def _expected_rounds(params: Params) -> int:
+    if params.n_estimators == "auto":
+        return _USUAL_ROUNDS
+    rounds = int(params.n_estimators)
+    return rounds if params.early_stopping_rounds is None else min(rounds, _USUAL_ROUNDS)
 
 
 def refits_leaves(params: Params, objective: Objective) -> bool:

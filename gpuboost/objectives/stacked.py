@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpuboost.backends.cpu.newton import newton_steps
+from gpuboost.backends.cpu.newton import newton_step
 from gpuboost.backends.protocol import GroupSums, group_units
 from gpuboost.backends.rules import TreeRules
-from gpuboost.layout import LEAF, Scales
+from gpuboost.layout import LEAF
 
 _NEGLIGIBLE = np.finfo(np.float64).tiny
 
@@ -47,11 +47,9 @@ class StackedTrees:
 
     def newton_values(self, rules: TreeRules) -> np.ndarray:
         """Not bounded."""
-        scales = np.zeros((), Scales)
-        scales["reg_alpha"], scales["reg_lambda"] = rules.reg_alpha, rules.reg_lambda
-        sums = np.stack([self.gradients, self.divisors])
+        penalties, bounds = (rules.reg_alpha, rules.reg_lambda), (-np.inf, np.inf)
         with np.errstate(over="ignore"):  # the caller bounds the values, or refuses them
-            return newton_steps(sums, scales, np.array([[-np.inf], [np.inf]])).values
+            return np.asarray(newton_step(self.gradients, self.divisors, *penalties, bounds)[0])
 
     def averaged(self, leaf_values: np.ndarray) -> np.ndarray:
         """Gives each split the mean of its leaves. An empty leaf may come with any value."""

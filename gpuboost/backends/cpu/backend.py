@@ -19,7 +19,7 @@ from gpuboost.backends.cpu import (
     values,
 )
 from gpuboost.backends.cpu.walk import CpuWalker
-from gpuboost.backends.cpu.workspace import CpuWorkspace
+from gpuboost.backends.cpu.workspace import CpuWorkspace, HistogramPool
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.rules import Plan, Tuning
@@ -58,6 +58,7 @@ class CpuBackend:
     def __init__(self, n_jobs: int | None = None, *, tuning: Tuning | None = None) -> None:
         self._workers = Workers(n_jobs)
         self._tuning = tuning or _DEFAULT_TUNING
+        self._pool = HistogramPool()
 
     def session(self) -> _Session:
         return _Session(self._workers)
@@ -101,10 +102,10 @@ class CpuBackend:
         return statistics.ordered_means(rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CpuWorkspace:
-        return CpuWorkspace(bins, problem, plan, self._tuning, self._workers)
+        return CpuWorkspace(bins, problem, plan, self._tuning, self._workers, self._pool)
 
     def open_walker(self, bins: Bins) -> CpuWalker:
-        return CpuWalker(bins)
+        return CpuWalker(bins, self._workers)
 
     def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
         if problem.loss == Loss.LAMBDARANK:

@@ -7,15 +7,13 @@ from gpuboost.backends.rules import FeatureRules
 from gpuboost.layout import NONE
 
 
-def limit_features(
-    growth: Growth, tree: int, rules: FeatureRules, in_tree: np.ndarray, tree_key: int
-) -> None:
+def limit_features(growth: Growth, tree: int, rules: FeatureRules, in_tree: np.ndarray) -> None:
     """Fills `growth.allowed` for the tree's searches."""
     own, nodes = growth.trees[tree], growth.nodes[tree]
+    tree_key = int(own["key"])
     if growth.settings[0]["symmetric"]:
         asked = nodes["feature"][growth.orders[tree, : own["order_size"]]].tolist()
-        allowed = _allowed(set(asked), rules, in_tree, tree_key ^ int(own["rounds"]))
-        growth.allowed[tree, : own["search_count"]] = allowed
+        growth.allowed[tree] = _allowed(set(asked), rules, in_tree, tree_key ^ int(own["rounds"]))
         return
     for place, number in enumerate(growth.searches[tree, : own["search_count"]]):
         node, asked = nodes[number], []

@@ -30,7 +30,8 @@ Settings = record(
     **dict.fromkeys(["num_leaves", "max_depth", "min_child_samples", "max_bits"], "i8"),
     **dict.fromkeys(["min_child_weight", "min_split_gain", "reg_alpha", "reg_lambda"], "f8"),
     max_step="f8",
-    **dict.fromkeys(["depthwise", "symmetric", "limits_nodes"], "?"),
+    node_share="f8",
+    **dict.fromkeys(["depthwise", "symmetric", "limits_nodes", "has_groups"], "?"),
     **dict.fromkeys(["unit_hessians", "bounded_derivatives"], "?"),
     **dict.fromkeys(["batch_size", "first_output", "tree_count"], "i8"),
 )
@@ -52,6 +53,7 @@ Node = record(
 )
 
 Tree = record(
+    key="u8",  # of its draws of features
     **dict.fromkeys(["node_count", "heap_size", "order_size", "rounds"], "i8"),
     **dict.fromkeys(["split_count", "build_count", "search_count"], "i8"),
     **dict.fromkeys(["used_slots", "free_slots", "subset_count", "stretch_count"], "i8"),
@@ -66,7 +68,8 @@ class Growth(NamedTuple):
 
     settings: np.ndarray
     features: np.ndarray
-    directions: np.ndarray
+    feature_rules: np.ndarray
+    groups: np.ndarray
     trees: np.ndarray
     scales: np.ndarray
     nodes: np.ndarray
@@ -83,7 +86,7 @@ class Growth(NamedTuple):
     searches: np.ndarray
     """Those whose splits are to be found. In a symmetric tree, the open nodes from left to right."""
     allowed: np.ndarray
-    """Flags of features, for each search if the plan limits nodes, or else once for them all."""
+    """Flags of features: for each search, or once for a level or a tree that has no others."""
     slot_owners: np.ndarray
     free_slots: np.ndarray
 
@@ -107,7 +110,10 @@ def allocate_growth(
         settings[name] = value
     for name in ("max_bits", "unit_hessians", "bounded_derivatives"):
         settings[name] = getattr(problem, name)
-    settings["limits_nodes"] = limits_nodes = plan.features.limits_nodes
+    settings["limits_nodes"] = plan.features.limits_nodes
+    varies = plan.features.limits_nodes and not plan.rules.symmetric
+    groups = plan.features.groups
+    settings["node_share"], settings["has_groups"] = plan.features.node_share, groups is not None
     has_subsets = (features["subset_index"] != layout.NONE).any()
 
     def per_tree(*shape: int, dtype: np.dtype | type = np.int32) -> np.ndarray:
@@ -116,7 +122,8 @@ def allocate_growth(
     growth = Growth(
         settings=settings,
         features=np.array(features),
-        directions=plan.features.features["direction"].astype(np.float64),
+        feature_rules=np.array(plan.features.features),
+        groups=np.zeros((0, 0), np.uint64) if groups is None else np.array(groups, order="C"),
         trees=per_tree(dtype=Tree),
         scales=per_tree(dtype=layout.Scales),
         nodes=per_tree(capacity, dtype=Node),
@@ -126,7 +133,7 @@ def allocate_growth(
         splits=per_tree(batch),
         builds=per_tree(2 * batch),
         searches=per_tree(2 * batch),
-        allowed=np.ones((tree_count, 2 * batch if limits_nodes else 1, len(features)), bool),
+        allowed=np.ones((tree_count, 2 * batch if varies else 1, len(features)), bool),
         slot_owners=per_tree(slot_count),
         free_slots=per_tree(slot_count),
     )

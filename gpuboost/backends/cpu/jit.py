@@ -4,10 +4,12 @@ Loops release the GIL and run on `workers`. Numba's own threading layers are nev
 whether they survive threads and forks depends on what else is installed.
 """
 
+import hashlib
 import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -36,20 +38,32 @@ def _is_set(variable: str) -> bool:
 
 
 @cache
-def compiled(loop: Callable[..., Any], *formulas: Callable[..., Any]) -> Callable[..., Any]:
+def compiled(
+    loop: Callable[..., Any], *formulas: Callable[..., Any], allocates: bool = True
+) -> Callable[..., Any]:
     """It releases the GIL, so threads can share the work. Numba is imported at first use.
 
-    `formulas` are the plain functions that the loop calls. Numba's cache watches only the loop's
-    own file, so touch that after editing a formula elsewhere.
+    `formulas` are the plain functions that the loop calls.
     """
     numba = _numba()
     with numba.core.compiler_lock.global_compiler_lock:
         for formula in formulas:
             numba.extending.register_jitable(error_model="numpy", forceinline=True)(formula)
-        dispatcher = numba.njit(loop, nogil=True, error_model="numpy")
+        # Numba's cache goes by this name, and would not notice a change in a formula's file.
+        loop.__qualname__ = f"{loop.__name__}_{_source_digest()}"
+        dispatcher = numba.njit(
+            loop, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates
+        )
         with suppress(RuntimeError):  # no folder is writable, so each process compiles for itself
             dispatcher.enable_caching()
     return dispatcher
+
+
+@cache
+def _source_digest() -> str:
+    package = Path(__file__).parents[2]
+    paths = [*package.glob("*.py"), *Path(__file__).parent.rglob("*.py")]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
 
 @cache

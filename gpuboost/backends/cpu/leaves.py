@@ -44,7 +44,9 @@ def finish_tree(growth: Growth, finished: Finished, tree: int) -> None:
             own["subset_count"] += 1
 
 
-def _make_leaf(leaf: Any, gradient: int, hessian: int, count: int, parent: Any, scales: Any) -> None:
+def _make_leaf(
+    leaf: Any, gradient: int, hessian: int, count: int, parent: Any, scales: Any
+) -> None:
     value = node_step(gradient, hessian, scales, (parent["lower"], parent["upper"]))[0]
     leaf["feature"] = LEAF
     leaf["bin"] = leaf["missing_left"] = leaf["left"] = 0

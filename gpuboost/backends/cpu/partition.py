@@ -1,17 +1,51 @@
 """Twin of partition.cu and of the reading of bins in rows.cuh."""
 
+from typing import NamedTuple
+
 import numpy as np
 
 from gpuboost.backends.protocol import Bins
 from gpuboost.layout import MISSING_BIN, NO_LEVEL, NONE
 from gpuboost.ranges import concatenated_ranges, owners_of, starts_of
+from gpuboost.workers import Workers, slices
+
+_TRANSPOSED_CELLS = 2**17
+
+
+class Stored(NamedTuple):
+    """`Bins` by column, since a split asks about one feature. What it lacks is empty."""
+
+    features: np.ndarray
+    byte_cells: np.ndarray
+    by_column: np.ndarray
+    row_starts: np.ndarray
+    entries: np.ndarray
+
+    @classmethod
+    def of(cls, bins: Bins, workers: Workers) -> "Stored":
+        by_row, has_entries = bins.columns[0], bins.entries is not None
+        by_column = np.empty(by_row.shape[::-1], np.uint8)
+
+        def transpose(part: slice) -> None:
+            by_column[:, part] = by_row[part].T
+
+        workers.map(
+            transpose, slices(len(by_row), max(_TRANSPOSED_CELLS // max(by_row.shape[1], 1), 256))
+        )
+        return cls(
+            features=np.array(bins.storage.features),
+            byte_cells=np.array(bins.storage.byte_cells, np.int32),
+            by_column=by_column,
+            row_starts=np.asarray(bins.row_starts if has_entries else (), np.int64),
+            entries=np.asarray(bins.entries if has_entries else (), np.int32),
+        )
 
 
 class Partitioner:
-    """Holds the entries by cell, since a split asks about one feature."""
+    """Holds the entries by cell, so that a split reads only its feature's."""
 
-    def __init__(self, bins: Bins, columns: np.ndarray) -> None:
-        self._storage, self._columns = bins.storage, columns
+    def __init__(self, bins: Bins, by_column: np.ndarray) -> None:
+        self._storage, self._columns = bins.storage, by_column
         if bins.entries is not None:
             keys = bins.entries.astype(np.int64) << 32
             keys |= owners_of(bins.row_starts)

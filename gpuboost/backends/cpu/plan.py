@@ -183,14 +183,18 @@ def _make_children(growth: Growth, tree: int, number: int) -> None:
     node, scales = growth.nodes[tree, number], growth.scales[tree]
     left, right = growth.nodes[tree, node["child"]], growth.nodes[tree, node["child"] + 1]
     lower, upper, depth = node["lower"], node["upper"], node["depth"] + 1
-    _start_node(left, number, depth, hash_words(node["path"], np.uint64(0)), lower, upper)
-    _start_node(right, number, depth, hash_words(node["path"], np.uint64(1)), lower, upper)
+    _start_node(
+        left, number, depth, hash_words(node["path"], np.uint64(0), np.uint64), lower, upper
+    )
+    _start_node(
+        right, number, depth, hash_words(node["path"], np.uint64(1), np.uint64), lower, upper
+    )
     lefts, rights = left["total"], right["total"]
     for kind in range(3):
         lefts[kind], rights[kind] = node["left"][kind], node["total"][kind] - node["left"][kind]
 
     # Missing values against all the others says nothing of order.
-    direction = growth.directions[node["feature"]]
+    direction = growth.feature_rules[node["feature"]]["direction"]
     if direction and node["bin"] < growth.features[node["feature"]]["bin_count"] - 1:
         middle = 0.5 * (
             node_step(lefts[0], lefts[1], scales, (lower, upper))[0]

@@ -7,7 +7,13 @@ import numpy as np
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.sampling import RowSample
-from gpuboost.backends.cpu.scales import choose_scales, counted_kinds, exponent_of, rounding_of, to_units
+from gpuboost.backends.cpu.scales import (
+    choose_scales,
+    counted_kinds,
+    exponent_of,
+    rounding_of,
+    to_units,
+)
 from gpuboost.layout import EXPONENT_VALUES, LIMB_BITS
 from gpuboost.workers import slices
 

@@ -54,7 +54,9 @@ def choose_width(settings: Any, through: np.ndarray) -> tuple[int, float]:
             layout.PERCENTILE_KEEPS_BITS - _first_with(through, -(-total // 100)),
         )
     bits = min(-(-wanted // LIMB_BITS) * LIMB_BITS, int(settings["max_bits"]))
-    return bits, math.ldexp(1.0, max(top - layout.EXPONENT_BIAS + 1 - bits, layout.MIN_UNIT_EXPONENT))
+    return bits, math.ldexp(
+        1.0, max(top - layout.EXPONENT_BIAS + 1 - bits, layout.MIN_UNIT_EXPONENT)
+    )
 
 
 def _first_with(through: np.ndarray, count: int) -> int:

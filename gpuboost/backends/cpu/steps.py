@@ -6,6 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from gpuboost.backends.cpu.entries import add_entries
+from gpuboost.backends.cpu.features import limit_features
 from gpuboost.backends.cpu.growth import Finished, Growth, Step
 from gpuboost.backends.cpu.histogram import Build, HistogramBuilder
 from gpuboost.backends.cpu.leaves import finish_tree
@@ -16,6 +17,7 @@ from gpuboost.backends.cpu.scan import Scanner, Searched
 from gpuboost.backends.cpu.split import SplitFinder
 from gpuboost.backends.cpu.symmetric import LevelFinder
 from gpuboost.backends.cpu.walk import CpuWalker
+from gpuboost.backends.rules import FeatureRules
 from gpuboost.layout import NONE, SUBSET
 from gpuboost.workers import Workers
 
@@ -30,6 +32,8 @@ def _keep_scratch_memory() -> None:
 
 
 class NumpySteps:
+    """A batch saves Python's time, and a split that is then dropped wastes NumPy's."""
+
     def __init__(
         self,
         growth: Growth,
@@ -38,13 +42,15 @@ class NumpySteps:
         derivatives: np.ndarray,
         walker: CpuWalker,
         workers: Workers,
+        rules: FeatureRules,
     ) -> None:
         self._growth, self._finished, self._histograms = growth, finished, histograms
         self._derivatives, self._walker, self._bins = derivatives, walker, walker.bins
+        self._rules = rules
         self._settings = settings = growth.settings[0]
         self._builder = HistogramBuilder(self._bins, workers)
         least_rows = int(settings["min_child_samples"])
-        scanner = Scanner(growth.features, growth.directions, least_rows, workers)
+        scanner = Scanner(growth.features, growth.feature_rules["direction"], least_rows, workers)
         self._finder = LevelFinder(scanner) if settings["symmetric"] else SplitFinder(scanner)
         self.rows = np.empty((len(growth.trees), self._bins.row_count), np.intp)
         self._sample = RowSample(walker.every_row)
@@ -108,6 +114,12 @@ class NumpySteps:
             for build in builds:
                 add_entries(self._bins, build)
 
+    def _limit_features(self, tree: int) -> None:
+        every = np.ones(len(self._rules.features), bool)
+        limit_features(
+            self._growth, tree, self._rules, every if self._in_tree is None else self._in_tree
+        )
+
     def _find_splits(self, tree: int) -> None:
         growth, pool = self._growth, self._histograms[tree]
         numbers = growth.searches[tree, : growth.trees[tree]["search_count"]]
@@ -130,6 +142,7 @@ class NumpySteps:
     _STEPS: ClassVar[dict[int, Callable[["NumpySteps", int], None]]] = {
         Step.START_TREES: _start_tree,
         Step.PARTITION_ROWS: _partition_rows,
+        Step.LIMIT_FEATURES: _limit_features,
         Step.FIND_SPLITS: _find_splits,
         Step.PLAN_ROUND: _plan_round,
     }

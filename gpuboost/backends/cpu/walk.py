@@ -1,30 +1,89 @@
 """Twin of walk.cu."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu.partition import Partitioner
+from gpuboost.backends.cpu import jit
+from gpuboost.backends.cpu.growth import Stretch
+from gpuboost.backends.cpu.partition import Partitioner, Stored
 from gpuboost.backends.protocol import Bins
+from gpuboost.caches import cached_property
 from gpuboost.layout import LEAF, SUBSET
 from gpuboost.tree import GrownTree
+from gpuboost.workers import Workers, slices
+
+_NUMPY_ROW_SECONDS = 2e-8
+_THREAD_ROWS = 2**16
+_NO_SCORES, _NO_LEAVES = np.empty(0), np.empty(0, np.int32)
+
+
+class Start(NamedTuple):
+    """Every row, and the node from which each stretch of them has to be sent on."""
+
+    rows: np.ndarray
+    stretches: np.ndarray
 
 
 class CpuWalker:
-    def __init__(self, bins: Bins) -> None:
-        self.partitioner = Partitioner(bins)
-        self.every_row = np.arange(bins.row_count)
+    def __init__(self, bins: Bins, workers: Workers) -> None:
+        self.bins, self._workers = bins, workers
+        self.stored = Stored.of(bins, workers)
+        self.every_row = np.arange(bins.row_count, dtype=np.int32)
+        self._from_root = Start(self.every_row, np.array([(0, 0, bins.row_count)], Stretch))
+        self.head_starts: dict[int, tuple[GrownTree, Start]] = {}
+        """By their ids, the trees that have just grown on these rows and partitioned them."""
+
+    @cached_property
+    def partitioner(self) -> Partitioner:
+        return Partitioner(self.bins, self.stored.by_column)
 
     def add_trees(self, trees: Sequence[GrownTree], scores: np.ndarray) -> None:
-        for tree, own in zip(trees, scores, strict=True):
-            own += tree.nodes["value"].take(self.find_leaves(tree))
+        if not self._is_compiled(len(trees)):
+            for tree, own in zip(trees, scores, strict=True):
+                own += tree.nodes["value"].take(self._find_leaves(tree))
+            return
+        self._walk([(tree, scores[place], _NO_LEAVES) for place, tree in enumerate(trees)])
 
     def find_leaves(self, tree: GrownTree) -> np.ndarray:
+        if not self._is_compiled(1):
+            return self._find_leaves(tree)
+        leaves = np.empty(len(self.every_row), np.int32)
+        self._walk([(tree, _NO_SCORES, leaves)])
+        return leaves
+
+    def _is_compiled(self, tree_count: int) -> bool:
+        return jit.pays(tree_count * len(self.every_row) * _NUMPY_ROW_SECONDS)
+
+    def _start_of(self, tree: GrownTree) -> Start:
+        return self.head_starts.get(id(tree), (tree, self._from_root))[1]
+
+    def _walk(self, walks: list[tuple[GrownTree, np.ndarray, np.ndarray]]) -> None:
+        row_count = len(self.every_row)
+
+        def walk_part(part: slice) -> None:
+            for tree, scores, leaves in walks:
+                rows, stretches = self._start_of(tree)
+                start = np.asarray(rows, np.int32), stretches, part.start, part.stop
+                loop(self.stored, tree.nodes, tree.subsets, *start, scores, leaves)
+
+        loop = _compiled_walk()
+        if row_count * len(walks) < 2 * _THREAD_ROWS:
+            walk_part(slice(0, row_count))
+        else:
+            parts = min(row_count * len(walks) // _THREAD_ROWS, self._workers.count)
+            self._workers.map(walk_part, slices(row_count, -(-row_count // parts)))
+
+    def _find_leaves(self, tree: GrownTree) -> np.ndarray:
         nodes = tree.nodes[["feature", "bin", "missing_left", "left"]].tolist()
         with_subset = np.flatnonzero(tree.nodes["bin"] == SUBSET).tolist()
         subsets = dict(zip(with_subset, tree.subsets, strict=True))
         reached = np.empty(len(self.every_row), np.min_scalar_type(len(nodes)))
-        pending = [(0, self.every_row)]
+        every_row, stretches = self._start_of(tree)
+        every_row = np.asarray(every_row, np.intp)
+        pending = [(node, every_row[begin:end]) for node, begin, end in stretches.tolist()]
         while pending:
             node, rows = pending.pop()
             feature, last_left_bin, missing_left, left = nodes[node]
@@ -34,3 +93,10 @@ class CpuWalker:
                 question = feature, last_left_bin, missing_left, subsets.get(node)
                 pending += enumerate(self.partitioner.partition_rows(rows, *question), left)
         return reached
+
+
+@cache
+def _compiled_walk() -> Callable[..., None]:
+    from gpuboost.backends.cpu.loops.walk import walk_rows
+
+    return jit.compiled(walk_rows)

@@ -1,80 +1,96 @@
 """One fit's arrays on the CPU, and each boosting step over them."""
 
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Protocol
 
 import numpy as np
 
-from gpuboost.backends.cpu import entries, gradients, histogram, leaves, ranking, sampling
-from gpuboost.backends.cpu.features import allowed_features
-from gpuboost.backends.cpu.newton import root_bounds
-from gpuboost.backends.cpu.plan import Node, plan_round
-from gpuboost.backends.cpu.quantise import Quantised, quantise
-from gpuboost.backends.cpu.scan import Scanner
-from gpuboost.backends.cpu.split import SplitFinder
-from gpuboost.backends.cpu.symmetric import LevelFinder, left_to_right
-from gpuboost.backends.cpu.walk import CpuWalker
+from gpuboost.backends.cpu import gradients, jit, ranking, sampling
+from gpuboost.backends.cpu.growth import Step, allocate_growth
+from gpuboost.backends.cpu.steps import NumpySteps
+from gpuboost.backends.cpu.walk import CpuWalker, Start
 from gpuboost.backends.protocol import Bins, Problem
 from gpuboost.backends.rules import Plan, Tuning
-from gpuboost.layout import Loss
+from gpuboost.layout import GrownNode, Loss
 from gpuboost.randomness import hash_counter
 from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers
 
 _POOL_BYTES = 2**29
 _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their rows are fewer
-_SCRATCH_BYTES = 2**24
 
 
-def _keep_scratch_memory() -> None:
-    """glibc returns freed memory to the system beyond twice the largest block that it has seen
-    freed. On a small table that is less than a level takes, and faulting the same pages in again
-    would be a third of each tree's time. The block is never touched, so it costs nothing."""
-    np.empty(_SCRATCH_BYTES, np.uint8)
+class Steps(Protocol):
+    rows: np.ndarray
+    """(trees, rows), in which each node has a range."""
+
+    def select_rows(self, sample: sampling.RowSample) -> None: ...
+
+    def select_features(self, in_tree: np.ndarray) -> None: ...
+
+    def run(self, steps: bytes) -> bool:
+        """Returns whether the trees are finished, and then ignores the steps that are left."""
 
 
-@dataclass
-class _GrowingTree:
-    quantised: Quantised
-    key: int
-    children: list[Node]
-    order: list[Node] = field(default_factory=list)
-    batch: list[Node] = field(default_factory=list)
-    skipping: list[Node] = field(default_factory=list)
-    """The open nodes of a symmetric tree that did not take the last level's question."""
-    subtractions: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
-    """Pairs of a parent's histogram, which the larger child inherits, and the smaller child's."""
+class HistogramPool:
+    """Histograms last only while a tree grows, so the folds of a fit take turns with them."""
+
+    def __init__(self) -> None:
+        self._words = np.empty(0, np.int64)
+
+    def lend(self, *shape: int) -> np.ndarray:
+        if len(self._words) < math.prod(shape):
+            self._words = np.empty(math.prod(shape), np.int64)
+        return self._words[: math.prod(shape)].reshape(shape)
 
 
 class CpuWorkspace:
+    """Like a GPU's stream, it queues the steps of growth and takes them when the trees are asked
+    for. A compiled tree is then one call."""
+
     def __init__(
-        self, bins: Bins, problem: Problem, plan: Plan, tuning: Tuning, workers: Workers
+        self,
+        bins: Bins,
+        problem: Problem,
+        plan: Plan,
+        tuning: Tuning,
+        workers: Workers,
+        pool: HistogramPool,
     ) -> None:
-        self._bins, self._problem, self._plan, self._workers = bins, problem, plan, workers
-        self._rules = rules = plan.rules
-        self._cell_count = bins.storage.cell_count
-        self._directions = plan.features.features["direction"]
-        self.walker = CpuWalker(bins)
-        self._builder = histogram.HistogramBuilder(bins, workers)
-        scanner = Scanner(bins.storage.features, self._directions, rules.min_child_samples, workers)
-        self._finder = LevelFinder(scanner) if rules.symmetric else SplitFinder(scanner)
+        self._problem, self._plan, self._tuning, self._workers = problem, plan, tuning, workers
+        self.walker = CpuWalker(bins, workers)
         self._derivatives = np.empty((2, *problem.scores.shape))
         self._sample = sampling.RowSample(self.walker.every_row)
         self._in_tree: np.ndarray | None = None
-        self._trees: list[_GrowingTree] = []
-        self._rounds = 0
-        _keep_scratch_memory()
+        self._queue = bytearray()
 
-        # A batch saves Python's time and a split that is then dropped wastes NumPy's.
+        rules, storage = plan.rules, bins.storage
         spare = max(_BATCH_ROWS // problem.row_count, 1)
-        pool_slots = max(_POOL_BYTES // (24 * self._cell_count), 2)
+        pool_slots = max(_POOL_BYTES // (24 * storage.cell_count), 2)
         together = min(problem.output_count, spare, max(pool_slots // rules.num_leaves, 1))
         self.tree_count = tuning.tree_count or together
-        self._slot_count = tuning.histogram_slots or max(pool_slots // self.tree_count, 2)
-        batch_size = tuning.batch_size or max(rules.num_leaves // (8 if spare > 1 else 16), 1)
-        if rules.depthwise:  # only the last level can lose splits
-            batch_size = tuning.batch_size or max(rules.num_leaves // 4, 1)
-        self.batch_size = min(batch_size, self._slot_count // 2)
+        if rules.symmetric:  # it holds a whole level, and the last one is never expanded
+            self.batch_size = max(rules.num_leaves // 4, 1)
+            slots = 2 * self.batch_size
+        else:
+            slots = tuning.histogram_slots or max(pool_slots // self.tree_count, 2)
+            # Depth-wise, only the last level can lose splits.
+            share = 4 if rules.depthwise else 8 if spare > 1 else 16
+            self.batch_size = min(
+                tuning.batch_size or max(rules.num_leaves // share, 1), slots // 2
+            )
+            slots = min(slots, rules.num_leaves + 2 * self.batch_size)
+
+        self._growth, self._finished = allocate_growth(
+            storage, problem, plan, self.tree_count, self.batch_size, slots
+        )
+        self._settings = self._growth.settings[0]
+        self._histograms = pool.lend(self.tree_count, slots, 3, storage.cell_count)
+        self._round_seconds = problem.output_count * _numpy_tree_seconds(bins, plan)
+        self._unforeseen_rounds = -plan.expected_rounds
+        self._use_steps(compiled=jit.pays(plan.expected_rounds * self._round_seconds))
 
     def compute_gradients(self) -> None:
         if self._problem.loss == Loss.LAMBDARANK:
@@ -90,107 +106,88 @@ class CpuWorkspace:
         self._sample = sampling.draw_sample(
             self._derivatives, self._plan.sampling, random_key, self._workers
         )
+        self._steps.select_rows(self._sample)
 
     def sampled_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
         return self._sample.rows, self._sample.factors
 
     def select_features(self, in_tree: np.ndarray) -> None:
-        self._in_tree = in_tree
-        self._builder.select_columns(self._bins.storage.columns_of(in_tree))
+        self._in_tree = self._growth.allowed[:, 0] = in_tree
+        self._steps.select_features(in_tree)
 
     def start_trees(self, first_output: int, random_key: int) -> None:
-        self._rounds, self._trees = 0, []
-        for output in range(first_output, self._problem.output_count)[: self.tree_count]:
-            quantised = quantise(
-                self._derivatives[:, output], self._sample, self._problem, self._rules
-            )
-            root = Node(quantised.total, root_bounds(quantised.scales), rows=self._sample.rows)
-            self._trees.append(_GrowingTree(quantised, hash_counter(random_key, output), [root]))
+        if not self._is_compiled and first_output == 0:
+            self._unforeseen_rounds += 1
+            if jit.pays(self._round_seconds * (self._unforeseen_rounds > 0)):
+                self._use_steps(compiled=True)
+        count = min(self._problem.output_count - first_output, self.tree_count)
+        self._settings["first_output"], self._settings["tree_count"] = first_output, count
+        for tree in range(count if self._plan.features.limits_nodes else 0):
+            self._growth.trees[tree]["key"] = hash_counter(random_key, first_output + tree)
+        self.walker.head_starts.clear()
+        self._queue[:] = (Step.START_TREES,)
 
     def partition_rows(self) -> None:
-        for tree in self._trees:
-            for node in tree.batch:
-                assert node.rows is not None
-                split = node.split
-                is_ordered = split.bin < self._bins.storage.features[split.feature]["bin_count"] - 1
-                direction = int(self._directions[split.feature]) if is_ordered else 0
-                children = node.children(direction, tree.quantised.scales)
-                children[0].rows, children[1].rows = self.walker.partitioner.partition_rows(
-                    node.rows, split.feature, split.bin, split.missing_left, split.subset
-                )
-                children.sort(key=lambda child: int(child.total[2]))
-                children[1].histogram = node.histogram
-                node.release()
-                tree.children += children
+        self._queue.append(Step.PARTITION_ROWS)
 
     def build_histograms(self) -> None:
-        builds = []
-        for tree in self._trees:
-            for child in tree.children:
-                assert child.rows is not None
-                if child.histogram is None:
-                    child.histogram = np.zeros((3, self._cell_count), np.int64)
-                    builds.append(
-                        histogram.Build(child.rows, tree.quantised.limbs, child.histogram)
-                    )
-                else:  # it holds its parent's, and its smaller sibling came just before it
-                    tree.subtractions.append((child.histogram, builds[-1].histogram))
-        self._builder.build_histograms(builds)
-        if self._bins.entries is not None:
-            for build in builds:
-                entries.add_entries(self._bins, build)
+        self._queue.append(Step.BUILD_HISTOGRAMS)
 
     def find_splits(self) -> None:
-        for tree in self._trees:
-            while tree.subtractions:
-                parent, sibling = tree.subtractions.pop()
-                parent -= sibling
-            least = 2 * self._rules.min_child_samples
-            nodes = [child for child in tree.children if child.total[2] >= least]
-            if self._rules.symmetric:
-                nodes = self._open_level(tree, nodes)
-            else:
-                for node in nodes:
-                    node.allowed = self._allowed(node.ancestors(), tree.key ^ node.path)
-            splits = self._finder.find_splits(nodes, tree.quantised.scales, self._in_tree)
-            for node, split in splits.items():
-                node.split, node.allowed = split, None
-            tree.children = list(splits)
-            if self._rules.symmetric:
-                tree.skipping = [node for node in nodes if splits and node not in splits]
-
-    def _open_level(self, tree: _GrowingTree, children: list[Node]) -> list[Node]:
-        nodes = left_to_right(tree.skipping + children)
-        allowed = self._allowed(tree.order, tree.key ^ self._rounds)
-        for node in nodes:
-            node.allowed = allowed
-        return nodes
-
-    def _allowed(self, above: Iterable[Node], random_key: int) -> np.ndarray | None:
-        return allowed_features(above, self._plan.features, self._in_tree, random_key)
+        if self._plan.features.limits_nodes:
+            self._queue.append(Step.LIMIT_FEATURES)
+        self._queue.append(Step.FIND_SPLITS)
 
     def plan_round(self) -> None:
-        self._rounds += self._rounds == 0 or any(tree.batch for tree in self._trees)
-        for tree in self._trees:
-            if self._rules.symmetric:
-                tree.order += tree.children
-                tree.batch = tree.children
-                if self._rounds == self._rules.max_depth:
-                    tree.batch, tree.skipping = [], []
-            elif tree.children or tree.batch:
-                tree.batch = plan_round(
-                    tree.order, tree.children, self._rules, self.batch_size, self._slot_count
-                )
-            tree.children = []
+        self._queue.append(Step.PLAN_ROUND)
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
-        return steps
+        first = len(self._queue)
+        steps()
+        recorded, self._queue[first:] = self._queue[first:], b""
+        return partial(self._queue.extend, recorded)
 
     def collect_trees(self) -> tuple[list[GrownTree], int] | None:
-        if any(tree.batch for tree in self._trees):
-            return None
-        grown = [
-            leaves.finish_tree(tree.order, tree.quantised.total, tree.quantised.scales)
-            for tree in self._trees
-        ]
-        return grown, self._rounds
+        steps = bytes(self._queue)
+        self._queue.clear()
+        return self._finished_trees() if self._steps.run(steps) else None
+
+    def _use_steps(self, *, compiled: bool) -> None:
+        """Both give the same bits, so a fit can change over between two trees."""
+        self._is_compiled = compiled
+        shared = self._growth, self._finished, self._histograms, self._derivatives, self.walker
+        if compiled:
+            from gpuboost.backends.cpu.loops.steps import CompiledSteps
+
+            self._steps: Steps = CompiledSteps(*shared, self._workers)
+        else:
+            self._steps = NumpySteps(*shared, self._workers, self._plan.features)
+        # Where a round costs no Python, no split needs to be tried ahead of its turn.
+        self._settings["batch_size"] = (
+            1 if compiled and not self._tuning.batch_size else self.batch_size
+        )
+        self._steps.select_rows(self._sample)
+        if self._in_tree is not None:
+            self._steps.select_features(self._in_tree)
+
+    def _finished_trees(self) -> tuple[list[GrownTree], int]:
+        nodes, subsets, stretches = self._finished
+        has_every_row = len(self._sample.rows) == self._problem.row_count
+        trees, most_rounds = [], 0
+        for tree in range(self._settings["tree_count"]):
+            own = self._growth.trees[tree]
+            # As bytes, since NumPy copies records field by field.
+            copied = nodes[tree, : 2 * own["order_size"] + 1].view(np.uint8).copy().view(GrownNode)
+            trees.append(grown := GrownTree(copied, subsets[tree, : own["subset_count"]].copy()))
+            most_rounds = max(most_rounds, int(own["rounds"]))
+            if has_every_row:
+                start = Start(self._steps.rows[tree], stretches[tree, : own["stretch_count"]])
+                self.walker.head_starts[id(grown)] = grown, start
+        return trees, most_rounds
+
+
+def _numpy_tree_seconds(bins: Bins, plan: Plan) -> float:
+    """Roughly, on a server of 2026. It only decides when the compiled loops are worth loading."""
+    storage, leaves = bins.storage, plan.rules.num_leaves
+    visits = bins.row_count * (storage.column_count + 4 * storage.entries_per_row + 8)
+    return 2e-3 + leaves * (1e-4 + 2e-8 * storage.cell_count) + visits * leaves.bit_length() * 1e-9

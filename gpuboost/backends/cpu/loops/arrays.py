@@ -25,16 +25,6 @@ Task = record(
 Column = record(place="u4", height="u4", first_cell="i8")
 
 
-class Stored(NamedTuple):
-    """`Bins`, with empty arrays for what it lacks."""
-
-    features: np.ndarray
-    byte_cells: np.ndarray
-    by_column: np.ndarray
-    row_starts: np.ndarray
-    entries: np.ndarray
-
-
 class Drawn(NamedTuple):
     """The rows and features of the next trees."""
 

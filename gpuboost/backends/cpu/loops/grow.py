@@ -7,9 +7,18 @@ import numpy as np
 
 from gpuboost.backends.cpu import leaves, newton, plan, scales
 from gpuboost.backends.cpu.growth import Finished, Growth
-from gpuboost.backends.cpu.loops import histogram, partition, quantise, split, symmetric, team
-from gpuboost.backends.cpu.loops.arrays import Drawn, Stored
+from gpuboost.backends.cpu.loops import (
+    features,
+    histogram,
+    partition,
+    quantise,
+    split,
+    symmetric,
+    team,
+)
+from gpuboost.backends.cpu.loops.arrays import Drawn
 from gpuboost.backends.cpu.loops.intrinsics import atomic_exchange, inlined, loop
+from gpuboost.backends.cpu.partition import Stored
 from gpuboost.layout import NONE
 from gpuboost.randomness import hash_words
 
@@ -17,7 +26,7 @@ for _module in (leaves, newton, plan, scales):
     for _function in vars(_module).values():
         if getattr(_function, "__module__", None) == _module.__name__:
             (inlined if _module is newton or _function is scales.to_units else loop)(_function)
-loop(hash_words)
+inlined(hash_words)
 
 
 class Job(IntEnum):
@@ -32,7 +41,8 @@ class Job(IntEnum):
     FIND_SPLITS = 8
     MEASURE_QUESTIONS = 9
     ASK_QUESTIONS = 10
-    PLAN_ROUND = 11
+    LIMIT_FEATURES = 11
+    PLAN_ROUND = 12
 
 
 class Buffers(NamedTuple):
@@ -40,9 +50,9 @@ class Buffers(NamedTuple):
     derivatives: np.ndarray
     has_listed: bool
     entries_per_row: int
-    board: np.ndarray
     tasks: np.ndarray
     through: np.ndarray
+    draws: np.ndarray
     # For each tree
     units: np.ndarray
     rows: np.ndarray
@@ -58,6 +68,7 @@ class Buffers(NamedTuple):
 
 def take_steps(
     jobs: bytes,
+    board: np.ndarray,
     thread: int,
     growth: Growth,
     finished: Finished,
@@ -69,9 +80,7 @@ def take_steps(
 
     Numba optimises a function again for each caller above it, so this calls each job directly.
     """
-    board, tasks, settings = buffers.board, buffers.tasks, growth.settings[0]
-    if not team.take_seat(board, thread):
-        return False
+    tasks, settings = buffers.tasks, growth.settings[0]
     scratch = buffers.integers[thread], buffers.reals[thread]
     position, count, seen, is_finished = 0, 0, NONE, False
     while True:
@@ -80,7 +89,7 @@ def take_steps(
             if seen == NONE:
                 break
         elif position == len(jobs) or is_finished:
-            atomic_exchange(board, team.IS_OPEN, 0)
+            atomic_exchange(board, team.IS_CLOSED, 1)
             break
         else:
             job, position = jobs[position], position + 1
@@ -106,6 +115,9 @@ def take_steps(
                 count = split.list_searches(growth, drawn, tasks)
             elif job == Job.ASK_QUESTIONS:
                 symmetric.ask_questions(growth, buffers.histograms, scratch, last)
+            elif job == Job.LIMIT_FEATURES:
+                for tree in range(settings["tree_count"]):
+                    features.limit_features(growth, tree, drawn.in_tree, buffers.draws)
             else:
                 is_finished = True
                 for tree in range(settings["tree_count"]):
@@ -148,5 +160,4 @@ def take_steps(
         team.report(board, done)
         if thread == 0:
             team.await_tasks(board)
-    team.leave_seat(board, thread)
     return is_finished

@@ -11,9 +11,10 @@ import numpy as np
 from numpy import uint32, uint64
 
 from gpuboost.backends.cpu.growth import Growth
-from gpuboost.backends.cpu.loops.arrays import Drawn, Stored, list_tasks, piece_count
+from gpuboost.backends.cpu.loops.arrays import Drawn, list_tasks, piece_count
 from gpuboost.backends.cpu.loops.intrinsics import add_pair, loop, prefetch
 from gpuboost.backends.cpu.loops.team import lock, team_size, unlock
+from gpuboost.backends.cpu.partition import Stored
 from gpuboost.layout import BYTE_VALUES, LIMB_BITS, NONE
 
 _UNROLLED = 4
@@ -184,7 +185,11 @@ def add_entries(
 ) -> None:
     """A task with only some of a node's rows sums them in a clear histogram of its thread's."""
     units, tree_rows, spare, histogram = arrays
-    rows, starts, entries = tree_rows[task["begin"] : task["end"]], stored.row_starts, stored.entries
+    rows, starts, entries = (
+        tree_rows[task["begin"] : task["end"]],
+        stored.row_starts,
+        stored.entries,
+    )
     is_whole = len(rows) == node["end"] - node["begin"]
     sums = histogram if is_whole else spare
     gradients, hessians, counts = sums[0], sums[1], sums[2]

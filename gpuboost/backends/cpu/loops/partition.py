@@ -6,8 +6,9 @@ import numpy as np
 from numpy import uint8, uint32, uint64
 
 from gpuboost.backends.cpu.growth import Growth
-from gpuboost.backends.cpu.loops.arrays import Stored, list_tasks, piece_count
+from gpuboost.backends.cpu.loops.arrays import list_tasks, piece_count
 from gpuboost.backends.cpu.loops.intrinsics import inlined, loop
+from gpuboost.backends.cpu.partition import Stored
 from gpuboost.backends.cpu.plan import share_rows
 from gpuboost.backends.cpu.primitives import copy_items
 from gpuboost.layout import BYTE_VALUES, MISSING_BIN, NONE, SUBSET, SUBSET_SIZE

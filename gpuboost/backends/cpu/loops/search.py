@@ -111,7 +111,9 @@ def first_with(gains: np.ndarray, count: int, gain: float) -> int:
 
 @inlined
 def beats(gain: float, feature: int, node: Any) -> bool:
-    return gain > node["gain"] or (gain > 0.0 and gain == node["gain"] and feature < node["feature"])
+    return gain > node["gain"] or (
+        gain > 0.0 and gain == node["gain"] and feature < node["feature"]
+    )
 
 
 @loop

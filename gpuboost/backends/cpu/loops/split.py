@@ -63,13 +63,13 @@ def find_splits(
             node = growth.nodes[tree, number]
             subtract(pool, node, first_cell, end_cell)
             parent, histogram = describe_parent(growth, tree, node), pool[node["slot"]]
-            allowed = growth.allowed[tree, place if growth.settings[0]["limits_nodes"] else 0]
+            allowed = growth.allowed[tree, min(place, growth.allowed.shape[1] - 1)]
             for own in range(first, end):
                 feature = features[own]
                 if not (allowed[own] and complete(histogram, feature, parent)):
                     continue
                 if feature["subset_index"] == NONE:
-                    asked = own, feature, growth.directions[own]
+                    asked = own, feature, float(growth.feature_rules[own]["direction"])
                     _find_threshold(histogram, asked, node, parent, scratch, board)
                 else:
                     smoothing = growth.scales[tree]["subset_smoothing"]

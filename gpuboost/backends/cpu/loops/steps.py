@@ -8,7 +8,6 @@ from gpuboost.backends.cpu.growth import Finished, Growth, Step
 from gpuboost.backends.cpu.loops import histogram, quantise, team
 from gpuboost.backends.cpu.loops.arrays import PIECES_PER_THREAD, Column, Drawn, Task
 from gpuboost.backends.cpu.loops.grow import Buffers, Job, take_steps
-from gpuboost.backends.cpu.loops.walk import stored_arrays
 from gpuboost.backends.cpu.sampling import RowSample
 from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.protocol import Storage
@@ -22,9 +21,6 @@ _NO_FACTORS = np.empty(0)
 
 
 class CompiledSteps:
-    batch_size = 1
-    """A round costs no Python, so no split needs to be tried ahead of its turn."""
-
     def __init__(
         self,
         growth: Growth,
@@ -50,9 +46,9 @@ class CompiledSteps:
             derivatives=derivatives,
             has_listed=bool((growth.features["default_bin"] != NONE).any()),
             entries_per_row=int(4 * storage.entries_per_row) + 4 if has_entries else 0,
-            board=team.new_board(threads),
             tasks=np.zeros(most_tasks, Task),
             through=np.empty((2, layout.EXPONENT_VALUES), np.int64),
+            draws=np.empty(len(growth.features) + growth.groups.shape[1], np.uint64),
             units=np.empty((trees, 2 * rows), np.int64),
             rows=np.empty((trees, 3, rows), np.int32),
             histograms=histograms,
@@ -66,7 +62,7 @@ class CompiledSteps:
             reals=np.zeros((threads, 4, width)),
         )
         self.rows = self._buffers.rows[:, 0]
-        self._state = growth, finished, stored_arrays(walker)
+        self._state = growth, finished, walker.stored
         self._search_pieces = -(-threads * (PIECES_PER_THREAD if cells > 2**15 else 1) // trees)
         if trees % threads and trees < PIECES_PER_THREAD * threads:
             self._search_pieces = max(self._search_pieces, threads)
@@ -79,6 +75,7 @@ class CompiledSteps:
             Step.START_TREES: [Job.COUNT_EXPONENTS, Job.QUANTISE, Job.START_TREES],
             Step.PARTITION_ROWS: [Job.SORT_ROWS, Job.MOVE_ROWS],
             Step.BUILD_HISTOGRAMS: [Job.CLEAR_CELLS, Job.BUILD_COLUMNS, Job.ADD_ENTRIES],
+            Step.LIMIT_FEATURES: [Job.LIMIT_FEATURES],
             Step.FIND_SPLITS: searches if settings["symmetric"] else [Job.FIND_SPLITS],
             Step.PLAN_ROUND: [Job.PLAN_ROUND],
         }
@@ -90,7 +87,9 @@ class CompiledSteps:
 
     def select_features(self, in_tree: np.ndarray) -> None:
         columns = self._columns[self._storage.columns_of(in_tree)]
-        self._drawn = self._drawn._replace(in_tree=in_tree, columns=columns, cuts=self._cuts(in_tree))
+        self._drawn = self._drawn._replace(
+            in_tree=in_tree, columns=columns, cuts=self._cuts(in_tree)
+        )
 
     def run(self, steps: bytes) -> bool:
         """Returns whether the trees are finished."""
@@ -98,21 +97,20 @@ class CompiledSteps:
             self._last_steps = steps
             self._last_jobs = bytes(job for step in steps for job in self._jobs[step])
         arguments = *self._state, self._drawn, self._buffers
-        if self._threads == 1:
-            return bool(self._take_steps(self._last_jobs, 0, *arguments))
-        board = self._buffers.board
+        board = team.new_board(self._threads)
         try:
-            board[team.IS_OPEN] = 1
             for thread in range(1, self._threads):
-                self._workers.start(self._take_steps, b"", thread, *arguments)
-            return bool(self._take_steps(self._last_jobs, 0, *arguments))
+                self._workers.start(self._take_steps, b"", board, thread, *arguments)
+            return bool(self._take_steps(self._last_jobs, board, 0, *arguments))
         finally:
-            board[team.IS_OPEN] = 0  # or Ctrl-C could leave the helpers waiting
+            board[team.IS_CLOSED] = 1  # or Ctrl-C could leave the helpers waiting
 
     def _cuts(self, in_tree: np.ndarray) -> np.ndarray:
         costs = np.cumsum((self._storage.features["bin_count"] + 16) * in_tree)
         pieces = max(min(self._search_pieces, int(costs[-1]) // _SEARCH_CELLS), 1)
-        return np.append(0, np.searchsorted(costs, costs[-1] * np.arange(1, pieces + 1) // pieces) + 1)
+        return np.append(
+            0, np.searchsorted(costs, costs[-1] * np.arange(1, pieces + 1) // pieces) + 1
+        )
 
 
 def _describe_columns(storage: Storage) -> np.ndarray:

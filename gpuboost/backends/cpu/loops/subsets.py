@@ -65,7 +65,11 @@ def find_subset(
                 lefts[0, place], lefts[1, place], lefts[2, place] = left
             highest = measure(lefts, tries, (0, 0, 0), smoothed, (0.0, 0), gains)
             if highest > gain:
-                gain, begin, size = highest, end * SUBSET_SIZE, first_with(gains, tries, highest) + 1
+                gain, begin, size = (
+                    highest,
+                    end * SUBSET_SIZE,
+                    first_with(gains, tries, highest) + 1,
+                )
     if gain == 0.0 or gain < node["gain"]:
         return
 

@@ -26,13 +26,18 @@ _SUMS = 2  # the first of two rows of the real scratch, after a node's gains wit
 
 @loop
 def measure_questions(
-    growth: Growth, drawn: Drawn, pool: np.ndarray, scratch: tuple[np.ndarray, np.ndarray], task: Any
+    growth: Growth,
+    drawn: Drawn,
+    pool: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray],
+    task: Any,
 ) -> None:
     """Leaves in the task the bits of the best sum, and its feature << 32 | 2 * bin + side."""
     tree, gains, best, choice = task["tree"], scratch[1], 0.0, 0
     for number in range(drawn.cuts[task["first"]], drawn.cuts[task["stop"]]):
         feature = growth.features[number]
         first, bin_count = feature["first_cell"], feature["bin_count"]
+        direction = float(growth.feature_rules[number]["direction"])
         if not drawn.in_tree[number]:
             continue
         for own in range(uint64(bin_count)):
@@ -42,7 +47,7 @@ def measure_questions(
             subtract(pool, node, first, first + bin_count)
             if not growth.allowed[tree, 0, number]:
                 continue
-            parent, direction = describe_parent(growth, tree, node), growth.directions[number]
+            parent = describe_parent(growth, tree, node)
             sides = _measure_node(pool[node["slot"]], feature, direction, parent, scratch)
             for side in range(2 if sides else 0):
                 sums, own_gains = gains[_SUMS + side], gains[min(side, sides - 1)]
@@ -83,7 +88,10 @@ def _measure_node(
 
 @loop
 def ask_questions(
-    growth: Growth, histograms: np.ndarray, scratch: tuple[np.ndarray, np.ndarray], tasks: np.ndarray
+    growth: Growth,
+    histograms: np.ndarray,
+    scratch: tuple[np.ndarray, np.ndarray],
+    tasks: np.ndarray,
 ) -> None:
     """Takes the tasks that measured them, and gives each tree's best to the nodes that gain."""
     best = choice = 0
@@ -102,6 +110,7 @@ def _ask(
 ) -> None:
     number, asked, side = choice >> 32, (choice & 2**32 - 1) // 2, choice % 2
     feature, (lefts, gains) = growth.features[number], scratch
+    direction = float(growth.feature_rules[number]["direction"])
     is_categorical = feature["subset_index"] != NONE
     stored_bin, missing_left = SUBSET if is_categorical else asked, side == 1
     # A threshold cannot lie below every value, so the two sides change places.
@@ -114,7 +123,7 @@ def _ask(
     for own in searches:
         node = growth.nodes[tree, own]
         parent, histogram = describe_parent(growth, tree, node), pool[node["slot"]]
-        sides = _measure_node(histogram, feature, growth.directions[number], parent, scratch)
+        sides = _measure_node(histogram, feature, direction, parent, scratch)
         gain = gains[min(side, sides - 1), asked] if sides else 0.0
         if gain > 0.0:
             left = cell_at(lefts, stored_bin if is_turned else asked)

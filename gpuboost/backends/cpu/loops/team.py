@@ -19,29 +19,19 @@ from gpuboost.layout import NONE
 _LINE = 16  # words between those that different threads write
 _LOCK_COUNT = 32
 _SPINS_BEFORE_YIELD = 2**12
-POSTED, JOB, IS_OPEN = 0, 1, 2
+_POSTED, JOB, IS_CLOSED = 0, 1, 2
 _UNFINISHED, _LOCKS = _LINE, 2 * _LINE
-_SHARES = _LOCKS + _LOCK_COUNT * _LINE  # for each thread: its share's end << 32 | next, and a seat
+_SHARES = _LOCKS + _LOCK_COUNT * _LINE  # for each thread: its share's end << 32 | next
 
 
 def new_board(thread_count: int) -> np.ndarray:
+    """For one call, so that a helper that turns up after its end finds nothing to do."""
     return np.zeros(_SHARES + thread_count * _LINE, np.int64)
 
 
 @loop
 def team_size(board: np.ndarray) -> int:
     return (len(board) - _SHARES) // _LINE
-
-
-@loop
-def take_seat(board: np.ndarray, thread: int) -> bool:
-    """False if a helper from an earlier call still has this thread's scratch memory."""
-    return atomic_exchange(board, _SHARES + thread * _LINE + 1, 1) == 0
-
-
-@loop
-def leave_seat(board: np.ndarray, thread: int) -> None:
-    atomic_exchange(board, _SHARES + thread * _LINE + 1, 0)
 
 
 @loop
@@ -52,7 +42,7 @@ def post(board: np.ndarray, job: int, task_count: int) -> None:
         first, end = -(-task_count * thread // size), -(-task_count * (thread + 1) // size)
         atomic_exchange(board, _SHARES + thread * _LINE, end << 32 | first)
     if task_count > 1:
-        atomic_add(board, POSTED, 1)
+        atomic_add(board, _POSTED, 1)
 
 
 @loop
@@ -93,8 +83,8 @@ def await_tasks(board: np.ndarray) -> None:
 def await_job(board: np.ndarray, seen: int) -> int:
     """The count of posted jobs once it differs from `seen`, or NONE once the leader has left."""
     spins = 0
-    while atomic_load(board, IS_OPEN):
-        posted = atomic_load(board, POSTED)
+    while not atomic_load(board, IS_CLOSED):
+        posted = atomic_load(board, _POSTED)
         if posted != seen:
             return posted
         spins = _pause(spins)

@@ -1,31 +1,15 @@
 """The loop of walk.py. A block of rows goes down a tree by being partitioned at each node."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from numpy import uint32, uint64
 
-from gpuboost.backends.cpu.loops.arrays import Stored
 from gpuboost.backends.cpu.loops.intrinsics import loop
 from gpuboost.backends.cpu.loops.partition import split_rows
+from gpuboost.backends.cpu.partition import Stored
 from gpuboost.backends.cpu.primitives import copy_items
 from gpuboost.layout import BYTE_VALUES, LEAF, SUBSET
 
-if TYPE_CHECKING:
-    from gpuboost.backends.cpu.walk import CpuWalker
-
 _BLOCK_ROWS = 2**15
-
-
-def stored_arrays(walker: "CpuWalker") -> Stored:
-    bins, has_entries = walker.bins, walker.bins.entries is not None
-    return Stored(
-        features=np.array(bins.storage.features),
-        byte_cells=np.array(bins.storage.byte_cells, np.int32),
-        by_column=walker.by_column,
-        row_starts=np.asarray(bins.row_starts if has_entries else (), np.int64),
-        entries=np.asarray(bins.entries if has_entries else (), np.int32),
-    )
 
 
 def walk_rows(
