@@ -130,7 +130,10 @@ def take_steps(
             team.post(board, job, count)
 
         done = 0
-        while (number := team.claim(board, thread)) != NONE:
+        while True:
+            number = team.claim(board, thread)
+            if number == NONE:
+                break
             posted, task, done = board[team.JOB], tasks[number], done + 1
             tree = task["tree"]
             node, pool = growth.nodes[tree, task["node"]], buffers.histograms[tree]
