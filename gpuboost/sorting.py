@@ -63,3 +63,24 @@ def sort_within_groups(
                 order = values[part].argsort()
                 values[part], weights[part] = values[part][order], weights[part][order]
     return values, weights, groups, starts
+
+
+def distinct_and_places(xp: ModuleType, keys: Any, bound: int) -> tuple[Any, Any]:
+    """The ascending distinct keys, and each key's place among them as int32. Keys are int64, from
+    0 to below `bound`. `unique` with its inverse takes several times as long."""
+    if bound <= 2 * len(keys):
+        is_present = xp.zeros(bound, bool)
+        is_present[keys] = True
+        return xp.flatnonzero(is_present), (xp.cumsum(is_present, dtype=np.int32) - 1).take(keys)
+    place_bits = len(keys).bit_length()
+    if bound << place_bits <= 2**63:
+        packed = keys << place_bits | xp.arange(len(keys))
+        packed.sort()
+        order, ascending = packed & 2**place_bits - 1, packed >> place_bits
+    else:
+        order = xp.argsort(keys)
+        ascending = keys.take(order)
+    is_new, places = xp.ones(len(keys), bool), xp.empty(len(keys), np.int32)
+    is_new[1:] = ascending[1:] != ascending[:-1]
+    places[order] = xp.cumsum(is_new, dtype=np.int32) - 1
+    return ascending.take(xp.flatnonzero(is_new)), places

@@ -34,6 +34,7 @@ from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.slots import Slots
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
@@ -341,6 +342,8 @@ def row_steps(*, compiled, n_jobs):
         yield SimpleNamespace(
             derivatives=derivatives,
             sample=sample,
+            n_jobs=n_jobs,
+            slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
             sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),

@@ -1,5 +1,9 @@
 """The compiled loops over rows give NumPy's bits, on any number of threads."""
 
+import os
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 
@@ -119,15 +123,50 @@ def test_sums_of_groups(is_sampled):
     assert_same_both_ways(lambda own: own.sum_groups(pairs, **grouping, max_bits=51))
 
 
-def test_ordered_means():
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_a_fit_with_screening_statistics_and_ordered_boosting(is_weighted):
     rng = np.random.default_rng(0)
-    X = rng.integers(0, 60, (ROWS, 1))
-    y, weights = (X[:, 0] + rng.integers(0, 2, ROWS)) % 3, rng.lognormal(size=ROWS)
+    X = np.column_stack([rng.integers(0, (60, 40, 5), (ROWS, 3)), rng.normal(size=ROWS)])
+    y = (X[:, 0] + (X[:, 1] > 20) + (rng.random(ROWS) < 0.2)) % 3
+    weights = rng.lognormal(size=ROWS) if is_weighted else None
+    params = {"n_estimators": 3, "num_leaves": 4, "boosting_type": "ordered", "subsample": 0.7}
 
-    def fit(_):
+    def fit(steps):
         model = GPUBoostClassifier(
-            n_estimators=3, categorical_features=[0], categorical_encoding="ordered", device="cpu"
+            **params, categorical_features=[0, 1, 2], device="cpu", n_jobs=steps.n_jobs
         ).fit(X, y, sample_weight=weights)
         return statistics_of(model)[0].values, model.predict_proba(X)
 
     assert_same_both_ways(fit)
+
+
+@pytest.mark.parametrize("is_weighted", [False, True])
+def test_sums_by_slot(is_weighted):
+    rng = np.random.default_rng(0)
+    values, signs = rng.normal(size=(3, ROWS)), rng.choice(np.array([-1, 1], np.int8), ROWS)
+    ids, weights = 2 * rng.integers(0, 30, ROWS), rng.random(ROWS) if is_weighted else None
+
+    def add_up(steps):
+        slots = steps.slots(ids, weights)
+        return slots.sums(values, signs), slots.centred(values), *slots.moments(values)
+
+    assert_same_both_ways(add_up)
+
+
+SMALL_DEFAULT_FIT = """
+import sys
+import numpy as np
+from gpuboost import GPUBoostClassifier
+
+rng = np.random.default_rng(0)
+X = rng.integers(0, 40, (400, 3))
+y = X[:, 0] + rng.normal(0, 10, 400) > 20
+model = GPUBoostClassifier(categorical_features=[0, 1], max_depth=2, device="cpu").fit(X, y)
+assert model.booster_.encoding.statistics
+assert "numba" not in sys.modules
+"""
+
+
+def test_a_small_default_fit_does_not_load_numba():
+    lazy = os.environ | {"GPUBOOST_EAGER_JIT": "0"}
+    subprocess.run([sys.executable, "-c", SMALL_DEFAULT_FIT], env=lazy, check=True)

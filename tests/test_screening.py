@@ -213,3 +213,10 @@ def test_few_levels_are_left_to_subsets():
     a, b, x, noise = draws(5, 12)
     found = [fitted([a, b], x, a + noise, categorical_encoding=own) for own in ("auto", "subset")]
     assert fingerprint(found[0][0]) == fingerprint(found[1][0])
+
+
+def test_a_column_that_is_all_missing_does_not_hide_a_pair():
+    a, b, x, noise = draws(20, 20)
+    y = effects(20 * a + b) + noise
+    model, _ = fitted([a, b, np.full(len(a), np.nan)], x, y, n_estimators=1)
+    assert (0, 1) in [own.columns for own in model.booster_.encoding.statistics]

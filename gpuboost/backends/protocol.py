@@ -291,6 +291,9 @@ class Backend(Protocol):
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         """Of (trees, rows, 2). It waits for the device."""
 
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        """`sums += terms.take(places)`, for contiguous arrays. `places` are int32."""
+
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         """(rows, outputs, columns + 1), with 0 for the bias. The table is as for `predict`."""
 

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.boosting.slots import Slots
+
 
 class Evidence(NamedTuple):
     score: float
@@ -33,14 +35,12 @@ class Agreement:
     """The sum of r·r' over pairs of rows with the same slot, over its standard error. `residuals`
     are (targets, rows), weighted, and small enough for their fourth powers."""
 
-    def __init__(self, residuals: np.ndarray, slots: np.ndarray) -> None:
-        counts = np.bincount(slots)
+    def __init__(self, residuals: np.ndarray, slots: Slots) -> None:
+        counts, self._sums, self._second, fourth = slots.moments(residuals)
         self._residuals, self._slots = residuals, slots
         self._sizes = max(int(np.count_nonzero(counts)), 1), int(counts @ (counts - 1)) // 2
         # Or the pairs of one huge level would drown those of all the others.
-        self._factors = 1 / (counts + len(slots) / self._sizes[0])
-        squares = residuals * residuals
-        self._second, fourth = sums_by_slot(squares, slots), sums_by_slot(squares * squares, slots)
+        self._factors = 1 / (counts + len(slots.ids) / self._sizes[0])
         terms = (self._second * self._second - fourth) * self._factors * self._factors
         self._variance = 2 * _total(terms)
         if len(residuals) > 1:  # they are not independent: those of classes add up to 0
@@ -48,16 +48,10 @@ class Agreement:
 
     def evidence(self, signs: np.ndarray | None = None) -> Evidence:
         """With `signs`, of a contrast between two halves of the rows. That has the same squares."""
-        sums = sums_by_slot(
-            self._residuals if signs is None else self._residuals * signs, self._slots
-        )
+        sums = self._sums if signs is None else self._slots.sums(self._residuals, signs)
         agreement = _total((sums * sums - self._second) * self._factors)
         score = agreement / math.sqrt(self._variance) if self._variance > 0 else 0.0
         return Evidence(score, *self._sizes)
-
-
-def sums_by_slot(values: np.ndarray, slots: np.ndarray) -> np.ndarray:
-    return np.array([np.bincount(slots, own) for own in values])
 
 
 def _total(values: np.ndarray) -> float:

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -24,15 +24,19 @@ from gpuboost.data.statistics import (
     Encoding,
     Statistic,
     digits_of_levels,
+    key_count,
     keys_of,
 )
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
 from gpuboost.errors import prefixed_errors
 from gpuboost.params import Params
+from gpuboost.sorting import distinct_and_places
 from gpuboost.tracing import phase
 
 _COMBINED_KEYS = 2**22  # in all, since the model stores each
+_KeyReader = Callable[[Columns], tuple[Array, Array]]
+"""Gives the distinct keys, and each row's place among them."""
 
 
 class Encoded(NamedTuple):
@@ -87,7 +91,11 @@ def _with_statistics(
         all_edges.append(edges)
         added[0] += bins_of(backend, values, edges)
         for own, keys in zip(added[1:], keys_for[1:], strict=True):
-            own += bins_of(backend, statistic.look_up(keys(statistic.columns)), edges)
+            distinct, slots = keys(statistic.columns)
+            own += [
+                found.take(slots) for found in bins_of(backend, statistic.look_up(distinct), edges)
+            ]
+    del keys_for  # and their digits, before the new tables take their memory
 
     learnt, edges = Encoding(tuple(statistics), without_subsets), Edges.join(all_edges)
     encoding = replace(learnt, statistics=_earlier(setup, learnt) + learnt.statistics)
@@ -134,29 +142,35 @@ def _learn(
     train: Examples,
     averaged: Array,
     chosen: list[Columns],
-    keys_for: Callable[[Columns], Array],
+    keys_for: _KeyReader,
 ) -> Iterator[tuple[Statistic, Array]]:
     backend, room = setup.backend, _COMBINED_KEYS
     rows = order_rows(backend, averaged, train.targets, setup.seed)
     for columns in chosen:
-        keys = keys_for(columns)
-        distinct = backend.xp.unique(keys)
+        distinct, slots = keys_for(columns)
         size = len(distinct) * len(averaged) if len(columns) > 1 else 0
         if size <= room:
             room -= size
-            yield learn_statistic(backend, rows, columns, keys, distinct)
+            yield learn_statistic(backend, rows, columns, distinct, slots)
 
 
-def _key_reader(setup: Setup, examples: Examples) -> Callable[[Columns], Array]:
+def _key_reader(setup: Setup, examples: Examples) -> _KeyReader:
     backend, schema, levels = setup.backend, setup.binning.schema, examples.levels
-    if levels is None:
-        return partial(read_keys, backend, setup.binning, examples.bins)
 
+    @cache
     def digits(column: int) -> Array:
-        table = levels.select(np.searchsorted(sorted(schema.levels), [column]))
-        return digits_of_levels(backend.widen(table.read(slice(0, table.shape[0]))[:, 0]))
+        if levels is None:
+            found = read_keys(backend, setup.binning, examples.bins, (column,))
+        else:
+            table = levels.select(np.searchsorted(sorted(schema.levels), [column]))
+            found = digits_of_levels(backend.widen(table.read(slice(0, table.shape[0]))[:, 0]))
+        return found.astype(np.min_scalar_type(key_count(schema, (column,))))
 
-    return lambda columns: keys_of(schema, columns, [digits(own) for own in columns])
+    def read(columns: Columns) -> tuple[Array, Array]:
+        keys = keys_of(schema, columns, [digits(own) for own in columns])
+        return distinct_and_places(backend.xp, keys, key_count(schema, columns))
+
+    return read
 
 
 def _earlier(setup: Setup, learnt: Encoding) -> tuple[Statistic, ...]:

@@ -77,22 +77,22 @@ class OrderedModels:
             rows, factors = workspace.sampled_rows()
             by_row = backend.xp.zeros(self._judged.row_count, np.float64)
             by_row[rows] = 1.0 if factors is None else factors
-            self._factors = by_row[self._prefixes.rows]
+            self._factors = backend.xp.zeros(len(self._prefixes.rows), np.float64)
+            backend.add_taken(self._factors, by_row, self._prefixes.rows)
 
     def add_trees(
         self, workspace: Workspace, trees: Sequence[GrownTree], first: int, learning_rate: float
     ) -> None:
         """Adds the trees to every model, and leaves the full model's values in their nodes."""
-        xp, prefixes = self._setup.backend.xp, self._prefixes
+        backend, xp, prefixes = self._setup.backend, self._setup.backend.xp, self._prefixes
         # A group is one node of one model of one tree.
         shape = len(trees), prefixes.model_count, max(len(tree.nodes) for tree in trees)
-        leaves = [workspace.walker.find_leaves(tree) for tree in trees]
+        leaves = [workspace.walker.find_leaves(tree).astype(np.int32) for tree in trees]
         groups = xp.empty((len(trees), len(prefixes.rows)), np.int32)
-        firsts = prefixes.models * shape[2]
+        groups[:] = prefixes.models
+        groups *= shape[2]
         for number, own in enumerate(leaves):
-            groups[number] = firsts + own.take(prefixes.rows)
-            if number:
-                groups[number] += number * shape[1] * shape[2]
+            backend.add_taken(groups[number], own + number * shape[1] * shape[2], prefixes.rows)
         grouping = Grouping(
             groups=groups,
             run_length=shape[2],
@@ -100,7 +100,7 @@ class OrderedModels:
             factors=self._factors,
             max_bits=self._judged.max_bits,
         )
-        found = self._setup.backend.sum_groups(self._derivatives[first:][: len(trees)], grouping)
+        found = backend.sum_groups(self._derivatives[first:][: len(trees)], grouping)
         nodes = [tree.nodes for tree in trees]
         stacked = StackedTrees(nodes, real_sums(found, grouping.max_bits).reshape(3, *shape))
         values = self._node_values(nodes, stacked, groups[0])
@@ -111,10 +111,10 @@ class OrderedModels:
             own["count"] = stacked.counts[full]
 
         steps = xp.asarray(values.reshape(len(trees), -1, shape[1]).transpose(0, 2, 1).copy())
-        self._stack.scores[first : first + len(trees)] += steps.take(groups)
+        backend.add_taken(self._stack.scores[first : first + len(trees)], steps, groups)
         judges = prefixes.judges * shape[2]
         for number, own in enumerate(leaves):
-            self._judging_scores[first + number] += steps[number].take(judges + own)
+            backend.add_taken(self._judging_scores[first + number], steps[number], judges + own)
 
     def _call_objective(self) -> None:
         """The user's function may know the table's rows or queries by position, so it gets the

@@ -15,6 +15,7 @@ from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.objectives.refit import to_units
 from gpuboost.randomness import Purpose, hash_counter, stream_key
 from gpuboost.ranges import count_each
+from gpuboost.sorting import grouped
 
 BLOCKS = 32
 PRIOR_WEIGHT = 2.0
@@ -51,11 +52,10 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
     xp, count = backend.xp, len(targets.values)
     members = xp.arange(count) if targets.queries is None else targets.queries
     draws = hash_counter(stream_key(seed, Purpose.ROW_ORDER), members.astype(np.uint64))
-    places = (draws >> 32).astype(np.int64)
-    order = xp.argsort(places)
-    bounds = backend.asarray(np.arange(BLOCKS + 1) ** 2 * 2**32 // BLOCKS**2)
-    starts = to_host(xp.searchsorted(places[order], bounds)).tolist()
-    order = order.astype(np.int32)
+    roots = backend.asarray(np.sqrt(np.arange(BLOCKS**2)).astype(np.int64))
+    blocks = roots.take((draws >> 32).astype(np.int64) * BLOCKS**2 >> 32)
+    order = grouped(xp, xp.arange(count, dtype=np.int32), blocks)
+    starts = to_host(xp.searchsorted(blocks.take(order), xp.arange(BLOCKS + 1))).tolist()
 
     weights = xp.ones(count) if targets.weights is None else targets.weights
     priors = [weighted_mean(backend, targets, own) for own in averaged]
@@ -71,11 +71,10 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
 
 
 def learn_statistic(
-    backend: Backend, rows: BlockedRows, columns: Columns, keys: Array, distinct: Array
+    backend: Backend, rows: BlockedRows, columns: Columns, distinct: Array, slots: Array
 ) -> tuple[Statistic, Array]:
-    """Also returns its features for these rows, as (features, rows)."""
+    """`slots` are the rows' places in `distinct`. It also returns (features, rows)."""
     xp, slot_count = backend.xp, len(distinct) + 1
-    slots = xp.searchsorted(distinct, keys).astype(np.int32)
     means, sums = backend.ordered_means(rows, slots, slot_count)
     counts = count_each(slots, slot_count, xp).astype(np.float64)
     # A new row is not among those counted, so neither is a training row. Where that makes little
@@ -83,5 +82,5 @@ def learn_statistic(
     others = counts - (counts <= _RARE_ROWS)
     stored = np.concatenate([to_host(counts)[None], rows.means(sums)])
     return Statistic(columns, to_host(distinct), stored), xp.concatenate(
-        [others[slots][None], means]
+        [others.take(slots)[None], means]
     )

@@ -22,6 +22,7 @@ from gpuboost.params import Params
 from gpuboost.randomness import sample_rows
 
 SAMPLE_ROWS = 2**16
+_GLANCE_ROWS = 2**12  # which spare most tables a sort of all their labels
 _PROBED_COLUMNS = 128
 _MOST_LEAVES, _ROWS_PER_LEAF = 64, 100
 _PILOT = Params(n_estimators=10, learning_rate=0.5, reg_lambda=1.0)
@@ -33,8 +34,9 @@ def take_sample(setup: Setup, train: Examples, averaged: Array) -> screening.Sam
     if train.bins.row_count > SAMPLE_ROWS:
         rows, share = _sampled_rows(backend, train.targets)
         if train.targets.class_count:  # a model needs a row of each
-            firsts = backend.xp.unique(train.targets.values, return_index=True)[1]
-            rows = backend.xp.unique(backend.xp.concatenate([rows, firsts]))
+            is_taken = backend.xp.zeros(train.bins.row_count, bool)
+            is_taken[rows] = is_taken[_first_of_each_class(backend, train.targets)] = True
+            rows = backend.xp.flatnonzero(is_taken)
         train, averaged = train.take(backend, rows), averaged[:, rows]
 
     def bins_of(place: int) -> np.ndarray:
@@ -54,6 +56,14 @@ def take_sample(setup: Setup, train: Examples, averaged: Array) -> screening.Sam
         other_bins=[bins_of(own) for own in probed if edge_counts[own]],
         gradients_without=partial(_gradients_without, setup, train),
     )
+
+
+def _first_of_each_class(backend: Backend, targets: Targets) -> Array:
+    for length in (_GLANCE_ROWS, None):
+        firsts = backend.xp.unique(targets.values[:length], return_index=True)[1]
+        if len(firsts) == targets.class_count:
+            break
+    return firsts
 
 
 def _sampled_rows(backend: Backend, targets: Targets) -> tuple[Array, float]:

@@ -13,10 +13,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.boosting.agreement import Agreement, Evidence, sums_by_slot
+from gpuboost.boosting.agreement import Agreement, Evidence
+from gpuboost.boosting.slots import Slots
 from gpuboost.caches import cached_property
 from gpuboost.data.schema import Schema
 from gpuboost.data.statistics import MAX_KEYS, Columns, key_count, keys_of
+from gpuboost.sorting import distinct_and_places
 
 FEW_LEVELS = 32
 
@@ -62,7 +64,8 @@ def may_need_statistics(schema: Schema, encoding: str) -> bool:
     """If not, subsets suffice whatever the rows would say, and none need come to the host."""
     if not schema.levels or encoding == "subset":
         return False
-    levels = sorted(len(own) for own in schema.levels.values())
+    # A column that is all missing must not hide the pair of the other two.
+    levels = sorted(max(len(own), 1) for own in schema.levels.values())
     are_few = levels[-1] <= FEW_LEVELS and math.prod(levels[-3:]) <= _FEW_COMBINATIONS
     return encoding == "ordered" or not are_few
 
@@ -112,7 +115,7 @@ def _candidates(sample: Sample, tests: "_Tests", subsets_allowed: bool) -> Itera
 class _Tests:
     def __init__(self, sample: Sample) -> None:
         self._sample = sample
-        self._slots: dict[Columns, np.ndarray] = {}
+        self._slots: dict[Columns, Slots] = {}
         self._alone: dict[Columns, Evidence] = {}
         self._residuals: dict[Columns, np.ndarray] = {}
         # By rank, so that a few extreme targets or weights cannot decide.
@@ -152,7 +155,7 @@ class _Tests:
         parts = sorted(combinations(columns, len(columns) - 1), key=self.alone, reverse=True)
         residuals = self._targets
         for part in parts:
-            residuals = self._centred(residuals, self._slots_of(part))
+            residuals = self._slots_of(part).centred(residuals)
         evidence = self._agreement(residuals, columns).evidence()
         part_keys = max(self.alone(own).key_count for own in parts)
         return evidence if evidence.key_count > _LEAST_NEW_KEYS * part_keys else None
@@ -170,42 +173,41 @@ class _Tests:
             gradients = self._sample.gradients_without(columns)
             residuals = self._relative(gradients / (np.abs(gradients).max() or 1.0))
             for signs in self._contrasts:  # or what all levels share would pass for their own
-                residuals = self._centred(residuals, (signs > 0).astype(np.intp))
+                residuals = Slots(signs > 0, self._weights).centred(residuals)
             self._residuals[columns] = residuals
         return self._residuals[columns]
 
-    def _slots_of(self, columns: Columns) -> np.ndarray:
+    def _slots_of(self, columns: Columns) -> Slots:
         if columns not in self._slots:
             schema, digits = self._sample.schema, self._sample.digits
             keys = keys_of(schema, columns, [digits[own] for own in columns])
-            is_compact = key_count(schema, columns) <= len(keys)
-            slots = keys if is_compact else np.unique(keys, return_inverse=True)[1]
-            self._slots[columns] = slots.astype(np.int32)
+            if (bound := key_count(schema, columns)) > len(keys):
+                _, keys = distinct_and_places(np, keys, bound)
+            self._slots[columns] = Slots(keys, self._weights)
         return self._slots[columns]
 
     def _agreement(self, residuals: np.ndarray, columns: Columns) -> Agreement:
-        slots, queries = self._slots_of(columns).astype(np.intp), self._sample.queries
+        slots, queries = self._slots_of(columns), self._sample.queries
         if queries is not None:  # what agrees only within a query is of no use for another
-            is_first = np.zeros(len(slots), bool)
-            is_first[np.unique(slots << 32 | queries, return_index=True)[1]] = True
+            is_first = np.zeros(len(queries), bool)
+            is_first[
+                np.unique(slots.ids.astype(np.int64) << 32 | queries, return_index=True)[1]
+            ] = True
             residuals = residuals * is_first
-        return Agreement(self._weighted(residuals), slots)
-
-    def _weighted(self, values: np.ndarray) -> np.ndarray:
-        return values if self._weights is None else values * self._weights
+        return Agreement(residuals if self._weights is None else residuals * self._weights, slots)
 
     def _relative(self, values: np.ndarray) -> np.ndarray:
         """A ranking gains nothing from what a whole query shares."""
         queries = self._sample.queries
-        return self._centred(values, np.zeros(values.shape[1], int) if queries is None else queries)
-
-    def _centred(self, values: np.ndarray, slots: np.ndarray) -> np.ndarray:
-        masses = np.bincount(slots, self._weights)
-        means = sums_by_slot(self._weighted(values), slots) / np.where(masses > 0, masses, 1)
-        return np.asarray(values - means.take(slots, axis=1))
+        ids = np.zeros(values.shape[1], int) if queries is None else queries
+        return Slots(ids, self._weights).centred(values)
 
 
 def _ranks(values: np.ndarray) -> np.ndarray:
     """Between 0 and 1. Equal values share the middle of their ranks."""
-    _, slots, counts = np.unique(values, return_inverse=True, return_counts=True)
-    return np.asarray(((np.cumsum(counts) - counts / 2) / len(values))[slots])
+    are_counts = (
+        values.min() >= 0 and values.max() < len(values) and (values == np.floor(values)).all()
+    )
+    slots = values.astype(np.intp) if are_counts else np.unique(values, return_inverse=True)[1]
+    counts = np.bincount(slots)
+    return np.asarray(((np.cumsum(counts) - counts / 2) / len(values)).take(slots))

@@ -39,7 +39,8 @@ def keys_of(schema: Schema, columns: Columns, digits: Sequence[Array]) -> Array:
     """A number for each row's combination of levels. The digits are beside the columns."""
     keys = digits[0].astype(np.int64)
     for column, own in zip(columns[1:], digits[1:], strict=True):
-        keys = keys * key_count(schema, (column,)) + own
+        keys *= key_count(schema, (column,))
+        keys += own
     return keys
 
 

@@ -16,6 +16,7 @@ from gpuboost.backends.cpu import (
     ranking,
     shap,
     statistics,
+    taking,
     values,
 )
 from gpuboost.backends.cpu.walk import CpuWalker
@@ -114,6 +115,9 @@ class CpuBackend:
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(derivatives, grouping, self._workers)
+
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        taking.add_taken(sums, terms, places, self._workers)
 
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(tour, credits, table, self._workers)

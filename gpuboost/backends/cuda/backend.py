@@ -138,6 +138,9 @@ class CudaBackend:
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(self._launcher, derivatives, grouping)
 
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        sums += terms.take(places)
+
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(self._launcher, self._uploader, tour, credits, table, on_host)
 
