@@ -331,6 +331,11 @@ def row_steps(*, compiled, n_jobs):
             twin.compute_gradients(problem, found, backend._workers)
         return found
 
+    def ndcg(queries, grades, scores):
+        return protocol.exact_sum(
+            backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores)
+        )
+
     def sample(values, key, **rules):
         return sampling.draw_sample(values, Sampling(**rules), key, backend._workers)
 
@@ -341,6 +346,7 @@ def row_steps(*, compiled, n_jobs):
     ):
         yield SimpleNamespace(
             derivatives=derivatives,
+            ndcg=ndcg,
             sample=sample,
             n_jobs=n_jobs,
             slots=Slots,

@@ -88,6 +88,14 @@ def test_lambdarank(query_count, scores):
     assert_same_both_ways(lambda own: [own.derivatives(in_pairs=p, **rows) for p in (False, True)])
 
 
+@pytest.mark.parametrize("query_count", [1, 40, 900])
+def test_ndcg(query_count):
+    rng = np.random.default_rng(0)
+    queries, grades = rng.integers(0, query_count, ROWS), rng.poisson(1, ROWS) / 1
+    scores = awkward_numbers(rng, ROWS, AWKWARD[:-1]).clip(max=2)
+    assert_same_both_ways(lambda own: [float(own.ndcg(queries, grades, scores))])
+
+
 @pytest.mark.parametrize("outputs", [1, 3])
 @pytest.mark.parametrize(
     ("top_count", "share"), [(0, 0), (0, 0.4), (0, 1), (1, 0), (200, 0.1), (ROWS, 0.5)]

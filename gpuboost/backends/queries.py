@@ -32,7 +32,7 @@ class Queries:
         discounts = 1 / (portable_log(np.arange(int(self.ranks.max()) + 1) + 2.0) * INVERSE_LN2)
         self.discounts = xp.asarray(discounts)
         discounts = discounts * (np.arange(len(discounts)) < depth)
-        self._discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
+        self.discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
 
         # 2^grade - 1 as a share of the query's best, which no grade can make overflow.
         best = grades[ideal[self.starts[:-1]]][self._ids]
@@ -80,5 +80,10 @@ class Queries:
         is_first[1:] |= ranked[1:] != ranked[:-1]
         ties = xp.cumsum(is_first, dtype=np.int64)
         first, end = xp.searchsorted(ties, ties), xp.searchsorted(ties, ties, "right")
-        before, above = self._discounts_before, self.ranks[first]
-        return self.gains[rows] * ((before[above + (end - first)] - before[above]) / (end - first))
+        return self.gains[rows] * shared_discount(
+            self.discounts_before, self.ranks[first], end - first
+        )
+
+
+def shared_discount(discounts_before: Any, above: Any, tie_size: Any) -> Any:
+    return (discounts_before[above + tie_size] - discounts_before[above]) / tie_size

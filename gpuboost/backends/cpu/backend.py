@@ -14,6 +14,7 @@ from gpuboost.backends.cpu import (
     metrics,
     predict,
     ranking,
+    ranks,
     shap,
     statistics,
     taking,
@@ -23,6 +24,7 @@ from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -124,6 +126,9 @@ class CpuBackend:
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         return metrics.row_losses(problem, link, self._workers)
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranks.ndcg_terms(queries, scores, self._workers)
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         return [metrics.sum_limbs(own) for own in arrays]

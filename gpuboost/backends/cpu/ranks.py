@@ -1,10 +1,10 @@
-"""A compiled `Queries.ranking`. In a short query, counting better rows beats sorting."""
+"""Compiled steps of `Queries`. In a short query, counting better rows beats sorting."""
 
 import numpy as np
 
 from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.row_loops import as_input, in_parts, queries_within
-from gpuboost.backends.queries import Queries
+from gpuboost.backends.queries import Queries, shared_discount
 from gpuboost.layout import MISSING_KEY
 from gpuboost.workers import Workers
 
@@ -21,6 +21,36 @@ def rank_rows(queries: Queries, scores: np.ndarray, workers: Workers) -> np.ndar
     work = len(scores), len(scores) * 8
     in_parts(workers, jit.compiled(_rank_rows, queries_within), *work, *rows)
     return ranked
+
+
+def ndcg_terms(queries: Queries, scores: np.ndarray, workers: Workers) -> np.ndarray:
+    if not jit.pays(len(scores) * _SAVED_SECONDS):
+        return np.asarray(queries.ndcg_terms(scores))
+    terms, ranked = np.empty(len(scores)), rank_rows(queries, scores, workers)
+    jit.compiled(_fill_terms, shared_discount)(
+        queries.starts, queries.discounts_before, queries.gains, as_input(scores), ranked, terms
+    )
+    return terms
+
+
+def _fill_terms(
+    starts: np.ndarray,
+    discounts_before: np.ndarray,
+    gains: np.ndarray,
+    scores: np.ndarray,
+    ranked: np.ndarray,
+    terms: np.ndarray,
+) -> None:
+    for query in range(len(starts) - 1):
+        first, stop = starts[query], starts[query + 1]
+        while first < stop:
+            end = first + 1
+            while end < stop and scores[ranked[end]] == scores[ranked[first]]:
+                end += 1
+            discount = shared_discount(discounts_before, first - starts[query], end - first)
+            for position in range(first, end):
+                terms[position] = gains[ranked[position]] * discount
+            first = end
 
 
 def _rank_rows(

@@ -15,6 +15,7 @@ from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -149,6 +150,9 @@ class CudaBackend:
         arguments = problem_arguments(problem) | {"link": link, "losses": losses}
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return queries.ndcg_terms(scores)
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         totals = []
