@@ -23,6 +23,7 @@ from gpuboost.backends.cuda import (
     kernels,
     predict,
     probe,
+    ranking,
     runtime,
     source,
     transfer,
@@ -47,6 +48,7 @@ LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 GRID_ROWS = cpu_binning._GRID_STEPS
 """From so many rows on, NumPy finds bins by a lookup grid."""
+LONGEST_COUNTED_QUERY = ranking.LONGEST_COUNTED_QUERY
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
 JIT_GAIN = selection._JIT_GAIN
 # The sizes at which a kernel takes another warp, block, chunk or path.
@@ -223,6 +225,13 @@ def emulated(*, jit_gain=1, **options):
         patch.object(selection, "_JIT_GAIN", jit_gain),
     ):
         yield machine
+
+
+@contextmanager
+def cuda_session():
+    backend = CudaBackend(0, n_jobs=2)
+    with backend.session():
+        yield backend
 
 
 def has_real_gpu():

@@ -226,7 +226,7 @@ def test_the_kernels_for_options_pass_as_they_are():
         exercise_sums()
         exercise_feature_limits()
         exercise_ranking()
-    kernels = {"row_losses", "limit_features", "gather_columns", "sum_pairs", "balance_queries"}
+    kernels = {"row_losses", "limit_features", "gather_columns", "sum_pairs", "rank_queries"}
     assert kernels <= machine.counters.launches.keys()
 
 
@@ -271,8 +271,9 @@ def test_a_fault_in_the_limits_on_features(function, old, new, fault):
 @pytest.mark.parametrize(
     ("file", "function", "old", "new", "fault"),
     [
-        ("ranking.cu", "sum_pairs", "other < size", "other <= size", "out of bounds read"),
-        ("ranking.cu", "sum_pairs", "masses[position]", "masses[first]", "race"),
+        ("ranking.cu", "sum_pairs", "later >= size", "later > size", "out of bounds read"),
+        ("ranking.cu", "sum_pairs", "__syncwarp();", "", "(race|unwritten)"),
+        ("ranking.cu", "rank_queries", "_score >= score", "_score > score", "race"),
         ("walk.cu", "update_scores", "scores[first_row + row] =", "scores[first_row] =", "race"),
     ],
 )

@@ -296,6 +296,9 @@ class Backend(Protocol):
     def row_losses(self, problem: Problem, link: Link) -> Array:
         """Weighted, and scaled as the metric of that name is."""
 
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        """Those of `Queries.ndcg_terms`, in any order within each query."""
+
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         """What `exact_sums` needs of each. It waits for the device once, and keeps no array."""
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
+from gpuboost.caches import cached_property
 from gpuboost.layout import INVERSE_LN2
 from gpuboost.ranges import starts_of
 from gpuboost.sorting import ascending_order, grouped
@@ -31,7 +32,7 @@ class Queries:
         discounts = 1 / (portable_log(np.arange(int(self.ranks.max()) + 1) + 2.0) * INVERSE_LN2)
         self.discounts = xp.asarray(discounts)
         discounts = discounts * (np.arange(len(discounts)) < depth)
-        self._discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
+        self.discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
 
         # 2^grade - 1 as a share of the query's best, which no grade can make overflow.
         best = grades[ideal[self.starts[:-1]]][self._ids]
@@ -45,6 +46,11 @@ class Queries:
         self._tie_order: Any = None
         for key in reversed(tie_breaks):
             self._tie_order = self._sorted_by(key)
+
+    @cached_property
+    def tied_rows(self) -> Any:
+        """The row at each position, if all scores were equal."""
+        return self.ranking(self._xp.zeros(len(self._ids)))
 
     def ranking(self, scores: Any) -> Any:
         """The row at each position."""
@@ -69,5 +75,5 @@ class Queries:
         is_first[1:] |= ranked[1:] != ranked[:-1]
         ties = xp.cumsum(is_first, dtype=np.int64)
         first, end = xp.searchsorted(ties, ties), xp.searchsorted(ties, ties, "right")
-        before, above = self._discounts_before, self.ranks[first]
+        before, above = self.discounts_before, self.ranks[first]
         return self.gains[rows] * ((before[above + (end - first)] - before[above]) / (end - first))

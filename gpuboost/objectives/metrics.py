@@ -154,7 +154,7 @@ class Ndcg:
         return self.result(iter(sums), scores, 0).value
 
     def terms(self, scores: Array) -> Iterator[Array]:
-        terms = self._queries.ndcg_terms(scores[0])
+        terms = self._backend.ndcg_terms(self._queries, scores[0])
         yield terms if self._weights is None else terms * self._weights
 
     def result(self, sums: _Sums, scores: Array, round_number: int) -> Result:

@@ -22,6 +22,7 @@ from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -123,6 +124,9 @@ class CpuBackend:
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         return [metrics.sum_limbs(own) for own in arrays]
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return queries.ndcg_terms(scores)
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool

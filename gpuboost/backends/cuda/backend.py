@@ -15,6 +15,7 @@ from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -23,8 +24,8 @@ from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
-# cupy.asarray does not make the host wait, but its pool keeps a pinned copy of the whole array.
-_STAGED_BYTES = 2**20
+_STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
+_KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -70,10 +71,7 @@ class CudaBackend:
             return self.asarray(array.T).T
         if array.nbytes <= _STAGED_BYTES:
             return self.xp.asarray(array, order="C")
-        uploaded = self.xp.empty(array.shape, array.dtype)
-        uploaded.set(np.ascontiguousarray(array))
-        self.xp.cuda.get_current_stream().synchronize()
-        return uploaded
+        return self._uploader.upload(array)
 
     def detach(self, array: Array) -> Array:
         """CuPy never frees a block of a dead pool that it had split, so the copy is in no pool."""
@@ -147,6 +145,9 @@ class CudaBackend:
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
 
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranking.ndcg_terms(self._launcher, queries, scores)
+
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         totals = []
         for values in arrays:
@@ -172,6 +173,11 @@ class CudaBackend:
     def _require_bytes(self, needed: int) -> int:
         """Returns the bytes that are free."""
         free = self._free_bytes()
+        if self._pool is not None and (
+            needed > free or self._pool.free_bytes() > min(_KEPT_BYTES, free // 256)
+        ):
+            self._pool.free_all_blocks()
+            free = self._free_bytes()
         if needed > free:
             raise MemoryError(
                 f"Training needs {needed / 2**20:,.1f} MiB more of the memory of {self.name}, "
@@ -180,6 +186,4 @@ class CudaBackend:
         return free
 
     def _free_bytes(self) -> int:
-        if self._pool is not None:
-            self._pool.free_all_blocks()
         return int(self.xp.cuda.runtime.memGetInfo()[0])

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpuboost.backends.cuda import runtime
+from gpuboost.backends.cuda import runtime, transfer
 from gpuboost.backends.cuda.kernels import Launcher
 from gpuboost.backends.cuda.transfer import Uploader
 from gpuboost.backends.protocol import Array, Table
@@ -44,50 +44,76 @@ def find_distinct(
         shape = {"layers": min(count, _MAX_LAYERS), "per_thread": _SET_ROWS_PER_THREAD}
         for chunk in uploader.chunks(group):
             launcher.over("binning.find_distinct", chunk["length"], arguments | chunk, **shape)()
-        sets, sizes = np.sort(arguments["sets"].get().view(np.int64)), arguments["set_sizes"].get()
-        for keys, size in zip(sets, sizes, strict=True):
-            found.append(from_keys(keys[:size]) if size <= limit else None)
+        sizes = arguments["set_sizes"].get()
+        few = np.flatnonzero(sizes <= limit)
+        own: list[np.ndarray | None] = [None] * count
+        if len(few):
+            sets = from_keys(np.sort(arguments["sets"].get()[few].view(np.int64))[:, :limit])
+            for feature, values in zip(few.tolist(), sets, strict=True):
+                own[feature] = values[: sizes[feature]]
+        found += own
     return found
 
 
 def find_gaps(
     launcher: Launcher, uploader: Uploader, table: Table, max_bin: int
 ) -> list[np.ndarray]:
-    sample_size, found = table.shape[0], []
-    for group in _feature_groups(table, max(sample_size, 2 * MAX_EDGES)):
-        count = group.shape[1]
-        keys = runtime.import_cupy().empty((count, sample_size), np.int64)
-        arguments = {"feature_count": count, "sample_size": sample_size, "keys": keys}
-        layers = min(count, _MAX_LAYERS)
-        for chunk in uploader.chunks(group):
-            launcher.over(
-                "binning.gather_keys", chunk["length"], arguments | chunk, layers=layers
-            )()
-        keys.sort(axis=1)
-        starts = np.arange(count + 1, dtype=np.int64) * sample_size
-        found += find_sorted_gaps(launcher, keys, starts, np.zeros(count, np.int64), max_bin)
+    """The host reads the next group of features while the card sorts and cuts this one."""
+    cupy, sample_size, found = runtime.import_cupy(), table.shape[0], []
+    for batch in _feature_groups(table, 2 * MAX_EDGES):
+        gaps, first = _Gaps(launcher, batch.shape[1], max_bin), 0
+        for group in _feature_groups(batch, sample_size):
+            count = group.shape[1]
+            keys = cupy.empty((count, sample_size), np.int64)
+            arguments = {"feature_count": count, "sample_size": sample_size, "keys": keys}
+            layers = min(count, _MAX_LAYERS)
+            for chunk in uploader.chunks(group):
+                own = arguments | chunk
+                launcher.over("binning.gather_keys", chunk["length"], own, layers=layers)()
+            keys.sort(axis=1)
+            starts = np.arange(count + 1, dtype=np.int64) * sample_size
+            gaps.find(first, keys, starts, np.zeros(count, np.int64))
+            first += count
+            del keys, arguments, own  # so that the next group takes their memory
+        found += gaps.read()
     return found
 
 
 def find_sorted_gaps(
     launcher: Launcher, keys: Array, starts: np.ndarray, zero_counts: np.ndarray, max_bin: int
 ) -> list[np.ndarray]:
-    cupy = runtime.import_cupy()
     found = []
-    for group in slices(len(zero_counts), max(SORT_CELLS // (2 * MAX_EDGES), 1)):
-        count = group.stop - group.start
+    for batch in slices(len(zero_counts), max(SORT_CELLS // (2 * MAX_EDGES), 1)):
+        gaps = _Gaps(launcher, batch.stop - batch.start, max_bin)
+        gaps.find(0, keys, starts[batch.start : batch.stop + 1], zero_counts[batch])
+        found += gaps.read()
+    return found
+
+
+class _Gaps:
+    """Those of some features, which stay on the card until all are found."""
+
+    def __init__(self, launcher: Launcher, feature_count: int, max_bin: int) -> None:
+        cupy = runtime.import_cupy()
+        self._launcher, self._max_bin = launcher, max_bin
+        self._gaps = cupy.empty((feature_count, MAX_EDGES, 2), np.int64)
+        self._counts = cupy.empty(feature_count, np.int32)
+
+    def find(self, first: int, keys: Array, starts: np.ndarray, zero_counts: np.ndarray) -> None:
+        cupy = runtime.import_cupy()
         arguments = {
             "keys": keys,
-            "key_starts": cupy.asarray(starts[group.start : group.stop + 1]),
-            "implicit_zeros": cupy.asarray(zero_counts[group]),
-            "max_bin": max_bin,
-            "gaps": cupy.empty((count, MAX_EDGES, 2), np.int64),
-            "gap_counts": cupy.empty(count, np.int32),
+            "key_starts": cupy.asarray(starts),
+            "implicit_zeros": cupy.asarray(zero_counts),
+            "max_bin": self._max_bin,
+            "gaps": self._gaps[first:],
+            "gap_counts": self._counts[first:],
         }
-        launcher.blocks("binning.find_gaps", count, arguments)()
-        gaps, gap_counts = arguments["gaps"].get(), arguments["gap_counts"].get()
-        found += [from_keys(own[:length]) for own, length in zip(gaps, gap_counts, strict=True)]
-    return found
+        self._launcher.blocks("binning.find_gaps", len(zero_counts), arguments)()
+
+    def read(self) -> list[np.ndarray]:
+        gaps, counts = self._gaps.get(), self._counts.get().tolist()
+        return [from_keys(own[:count]) for own, count in zip(gaps, counts, strict=True)]
 
 
 def bin_features(
@@ -102,15 +128,27 @@ def bin_features(
         return bins
     edge_keys = np.zeros((feature_count, MAX_EDGES), np.int64)
     edge_keys[np.arange(MAX_EDGES) < edges.counts[:, None]] = to_keys(edges.values)
-    arguments = {
-        "row_count": bins.shape[1],
-        "feature_count": feature_count,
-        "tile_width": tile_width,
-        "edges": cupy.asarray(edge_keys),
-        "edge_counts": cupy.asarray(edges.counts.astype(np.int32)),
-        "bins": bins,
-    }
-    layers = min(-(-feature_count // tile_width), _MAX_LAYERS)
-    for chunk in uploader.chunks(table):
-        launcher.over("binning.bin_rows", chunk["length"], arguments | chunk, layers=layers)()
+    keys, counts = cupy.asarray(edge_keys), cupy.asarray(edges.counts.astype(np.int32))
+    for group in _tile_groups(table, tile_width):
+        count = group.stop - group.start
+        arguments = {
+            "row_count": bins.shape[1],
+            "feature_count": count,
+            "tile_width": tile_width,
+            "edges": keys[group],
+            "edge_counts": counts[group],
+            "bins": bins[group.start // tile_width :],
+        }
+        layers = min(-(-count // tile_width), _MAX_LAYERS)
+        for chunk in uploader.chunks(table.select(np.arange(group.start, group.stop))):
+            launcher.over("binning.bin_rows", chunk["length"], arguments | chunk, layers=layers)()
     return bins
+
+
+def _tile_groups(table: Table, tile_width: int) -> list[slice]:
+    """A chunk of all of a wide frame's columns would take a call to read a few rows of each."""
+    row_count, feature_count = table.shape
+    if not table.by_column or table.in_place:
+        return [slice(0, feature_count)]
+    tile_bytes = row_count * tile_width * table.dtype.itemsize
+    return slices(feature_count, max(transfer.CHUNK_BYTES // tile_bytes, 1) * tile_width)

@@ -14,7 +14,6 @@ from gpuboost.layout import ROW_THREADS
 
 # Enough blocks of ROW_THREADS to fill a multiprocessor. Kernels loop over what is left.
 _BLOCKS_PER_MULTIPROCESSOR = 8
-_LATE = object()
 
 
 @dataclass(frozen=True)
@@ -75,17 +74,24 @@ class Launch:
         self._shape = grid, (threads,)
         self._shared_bytes = shared_bytes
         self._types = source.signatures(file)[self.name]
-        self._values = {
-            name: self._checked(name, arguments[name]) if name in arguments else _LATE
+        self._values = tuple(
+            self._checked(name, arguments[name]) if name in arguments else None
             for name in self._types
+        )
+        self._late = {
+            name: place for place, name in enumerate(self._types) if name not in arguments
         }
-        self._late = {name for name, value in self._values.items() if value is _LATE}
 
     def __call__(self, **late: Any) -> None:
-        if late.keys() != self._late:
-            raise TypeError(f"{self.name} needs {sorted(self._late)}, got {sorted(late)}.")
-        values = self._values | {name: self._checked(name, value) for name, value in late.items()}
-        self._kernel(*self._shape, tuple(values.values()), shared_mem=self._shared_bytes)
+        values = self._values
+        if late or self._late:
+            if late.keys() != self._late.keys():
+                raise TypeError(f"{self.name} needs {sorted(self._late)}, got {sorted(late)}.")
+            filled = list(values)
+            for name, value in late.items():
+                filled[self._late[name]] = self._checked(name, value)
+            values = tuple(filled)
+        self._kernel(*self._shape, values, shared_mem=self._shared_bytes)
 
     def _checked(self, name: str, value: Any) -> Any:
         c_type = self._types[name]

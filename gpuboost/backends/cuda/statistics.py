@@ -25,8 +25,12 @@ def ordered_means(
         "sums": sums,
         "means": means,
     }
+    longest = max(map(len, rows.blocks))
+    launches = [
+        launcher.over("statistics.read_means", longest, arguments, layers=target_count),
+        launcher.over("statistics.add_block", longest, arguments, layers=1 + target_count),
+    ]
     for block in rows.blocks:
-        own = arguments | {"block_rows": block, "length": len(block)}
-        launcher.over("statistics.read_means", len(block), own, layers=target_count)()
-        launcher.over("statistics.add_block", len(block), own, layers=1 + target_count)()
+        for launch in launches:
+            launch(block_rows=block, length=len(block))
     return means, sums.get()

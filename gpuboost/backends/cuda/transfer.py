@@ -1,7 +1,8 @@
 """Presents a table to kernels: in place if it is on the card, in chunks if it is not."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from gpuboost.workers import Workers, slices
 
 CHUNK_BYTES = 2**25
 _THREAD_BYTES = 2**21
+_LEAST_THREADED_BYTES = 2**23  # less is copied sooner than threads are started
 
 
 def pinned_array(dtype: np.dtype, count: int) -> np.ndarray:
@@ -46,63 +48,94 @@ class _Stage:
 
 
 class Uploader:
-    """The host fills one pinned buffer while the card copies from the other."""
+    """The host fills one pinned buffer while the card copies from the other, and while kernels
+    work on the chunk before that."""
 
     def __init__(self, workers: Workers) -> None:
         self._workers = workers
         self._stages = [_Stage(), _Stage()]
+        self._copy_stream: Any = None
+
+    def upload(self, array: np.ndarray) -> Array:
+        """A C-ordered copy on the card. The host does not wait for its last chunks."""
+        cupy = runtime.import_cupy()
+        uploaded = cupy.empty(array.shape, array.dtype)
+        for chunk in slices(len(array), max(CHUNK_BYTES * len(array) // array.nbytes, 1)):
+            fill = partial(self._copy_array, array[chunk])
+            self._send(uploaded[chunk], fill, cupy.cuda.get_current_stream())
+        return uploaded
 
     def chunks(self, table: Table, part: slice | None = None) -> Iterator[dict[str, Any]]:
         """Yields kernel arguments for consecutive stretches of rows, counted from the part's first.
 
-        A chunk is valid until the next is asked for; the stream orders the work on both.
+        A chunk is valid until the next is asked for.
         """
         cupy = runtime.import_cupy()
         part = part or slice(0, table.shape[0])
-        row_count, row_bytes = part.stop - part.start, table.shape[1] * table.dtype.itemsize
-
-        def rows_of(chunk: slice) -> slice:
-            return slice(part.start + chunk.start, part.start + chunk.stop)
-
+        row_count, width = part.stop - part.start, table.shape[1]
+        row_bytes = width * table.dtype.itemsize
         if table.card is not None:
             chunk_rows = row_count if table.in_place else max(8 * CHUNK_BYTES // row_bytes, 1)
             for chunk in slices(row_count, chunk_rows):
-                yield describe(table.read(rows_of(chunk)), chunk.start)
+                yield describe(table.read(_within(part, chunk)), chunk.start)
             return
-        chunk_rows = min(max(CHUNK_BYTES // row_bytes, 1), row_count)
-        landing = cupy.empty(chunk_rows * row_bytes, np.uint8)
 
-        def shaped(flat: Array, length: int) -> Array:
-            cells = flat[: length * row_bytes].view(table.dtype)
-            return cells.reshape(-1, length).T if table.by_column else cells.reshape(length, -1)
-
-        for chunk in slices(row_count, chunk_rows):
-            length = chunk.stop - chunk.start
-            self._stages.reverse()
-            stage = self._stages[0]
-            stage.wait()
-            if len(stage.buffer) < len(landing):
-                stage.buffer = pinned_array(np.dtype(np.uint8), len(landing))
-            self._copy(shaped(stage.buffer, length), table, rows_of(chunk))
-            landing[: length * row_bytes].set(stage.buffer[: length * row_bytes])
-            stage.copied = cupy.cuda.Event(disable_timing=True)
-            stage.copied.record()
-            yield describe(shaped(landing, length), chunk.start)
+        chunks = slices(row_count, max(CHUNK_BYTES // row_bytes, 1))
+        landings = [cupy.empty((own.stop - own.start) * width, table.dtype) for own in chunks[:2]]
+        work = copying = cupy.cuda.get_current_stream()
+        if len(chunks) > 1:
+            copying = self._copy_stream = self._copy_stream or cupy.cuda.Stream(non_blocking=True)
+        # The pool hands out memory that earlier work on its stream may still be using.
+        vacated = [work.record()] * len(landings)
+        for number, chunk in enumerate(chunks):
+            length, turn = chunk.stop - chunk.start, number % 2
+            shape = (width, length) if table.by_column else (length, width)
+            landing = landings[turn][: length * width].reshape(shape)
+            fill = partial(self._copy_table, table, _within(part, chunk))
+            copying.wait_event(vacated[turn])
+            work.wait_event(self._send(landing, fill, copying))
+            yield describe(landing.T if table.by_column else landing, chunk.start)
+            vacated[turn] = work.record()
 
     def close(self) -> None:
         for stage in self._stages:
             stage.wait()
-        self._stages = [_Stage(), _Stage()]
+        self._stages, self._copy_stream = [_Stage(), _Stage()], None
 
-    def _copy(self, target: np.ndarray, table: Table, rows: slice) -> None:
-        """One thread copies more slowly than the bus."""
+    def _send(self, target: Array, fill: Callable[[np.ndarray], None], stream: Any) -> Any:
+        """Copies what `fill` writes to `target`. Returns the event after which it has arrived."""
+        self._stages.reverse()
+        stage = self._stages[0]
+        stage.wait()
+        if len(stage.buffer) < target.nbytes:
+            stage.buffer = pinned_array(np.dtype(np.uint8), target.nbytes)
+        staged = stage.buffer[: target.nbytes].view(target.dtype).reshape(target.shape)
+        fill(staged)
+        target.set(staged, stream)
+        stage.copied = stream.record()
+        return stage.copied
 
-        def copy_columns(group: slice) -> None:
-            target[:, group] = table.select(np.arange(group.start, group.stop)).read(rows)
+    def _copy_array(self, source: np.ndarray, target: np.ndarray) -> None:
+        parts = _shares(len(target), target.nbytes)
+        self._workers.map(lambda part: np.copyto(target[part], source[part]), parts)
 
-        def copy_rows(part: slice) -> None:
-            target[part] = table.read(slice(rows.start + part.start, rows.start + part.stop))
+    def _copy_table(self, table: Table, rows: slice, target: np.ndarray) -> None:
+        """`target` is transposed if the table is read by column."""
 
-        count = target.shape[1 if table.by_column else 0]
-        parts = slices(count, max(_THREAD_BYTES * count // target.nbytes, 1))
-        self._workers.map(copy_columns if table.by_column else copy_rows, parts)
+        def copy(part: slice) -> None:
+            if table.by_column:
+                target[part] = table.select(np.arange(part.start, part.stop)).read(rows).T
+            else:
+                target[part] = table.read(_within(rows, part))
+
+        self._workers.map(copy, _shares(len(target), target.nbytes))
+
+
+def _shares(length: int, byte_count: int) -> list[slice]:
+    """For the threads, since one copies more slowly than the bus."""
+    share_bytes = byte_count if byte_count < _LEAST_THREADED_BYTES else _THREAD_BYTES
+    return slices(length, max(share_bytes * length // byte_count, 1))
+
+
+def _within(whole: slice, part: slice) -> slice:
+    return slice(whole.start + part.start, whole.start + part.stop)
