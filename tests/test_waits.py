@@ -1,13 +1,17 @@
 """How often the host waits for the GPU outside the tree grower, and what else a fit asks of it."""
 
+import os
+import sys
 from contextlib import suppress
 from itertools import count
+from subprocess import check_output
 
 import numpy as np
 import pandas as pd
 import pytest
 
 from gpuboost import Dataset
+from gpuboost.backends.cuda import source
 from tests.cases import LAYOUTS, estimator, fingerprint, option_case, table
 from tests.emulator import EmulatorError, streams
 from tests.support import LONGEST_COUNTED_QUERY, cuda_session, emulated, tuned
@@ -103,3 +107,29 @@ def test_a_long_array_goes_up_in_chunks_without_a_wait_for_the_stream(emulator, 
         uploaded = backend.asarray(host)
         assert (len(emulator.counters.transfers), emulator.counters.synchronisations) == (2, 0)
         np.testing.assert_array_equal(uploaded.get(), host)
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "logistic"])
+def test_a_default_fit_needs_no_reduction_that_cupy_compiles_with_cub(emulator, monkeypatch, loss):
+    import cupy
+
+    for name in ("all", "any", "count_nonzero", "sum"):
+        for owner in (cupy, cupy.ndarray):
+            monkeypatch.setattr(owner, name, None, raising=False)
+    X, y = table(loss, rows=300, features=3)
+    kind = type(estimator(loss))
+    on_gpu, on_cpu = (
+        kind(learning_rate=0.9, max_bin=7, device=own).fit(X, y) for own in ("cuda", "cpu")
+    )
+    assert fingerprint(on_gpu) == fingerprint(on_cpu)
+
+
+def test_another_process_assembles_the_same_text_and_so_finds_it_compiled():
+    program = (
+        "from gpuboost.backends.cuda import source as s;"
+        "print(*(s.assemble(own.stem) for own in sorted(s.KERNEL_FOLDER.glob('*.cu'))))"
+    )
+    other = check_output([sys.executable, "-c", program], env=os.environ | {"PYTHONHASHSEED": "1"})
+    files = sorted(source.KERNEL_FOLDER.glob("*.cu"))
+    assert other.decode() == " ".join(source.assemble(own.stem) for own in files) + "\n"
+    assert os.fsencode(source.KERNEL_FOLDER) not in other

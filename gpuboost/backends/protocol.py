@@ -254,6 +254,9 @@ class Backend(Protocol):
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
 
+    def count_true(self, mask: Array) -> int:
+        """Of bools in the backend's memory. It waits for the device."""
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         """Stretches of rows in the backend's memory. Each is valid until the next is asked for."""
 

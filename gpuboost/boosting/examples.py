@@ -48,7 +48,7 @@ def hold_out(
     strata = xp.zeros(count, np.int64)
     if targets.class_count:
         strata = targets.values.astype(np.int64)
-    elif targets.queries is None and 2 * int(xp.count_nonzero(targets.values)) < count:
+    elif targets.queries is None and 2 * backend.count_true(targets.values != 0) < count:
         strata = (targets.values != 0).astype(np.int64)  # as precious as a rare class
     order = grouped(xp, xp.argsort(draws), strata)
     strata = strata[order]

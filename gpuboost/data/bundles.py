@@ -74,7 +74,8 @@ def total_cells(features: np.ndarray, alignment: int) -> int:
 
 def _nonzero_shares(backend: Backend, table: BaseTable) -> np.ndarray:
     glance = table.take(sample_rows(table.shape[0], _GLANCE_ROWS))
-    cells = backend.asarray(glance.read(slice(0, glance.shape[0])))
+    cells = glance.read(slice(0, glance.shape[0]))
+    cells = cells if table.card is None else backend.asarray(cells)
     return np.asarray(to_host((cells != 0).sum(axis=0)) / glance.shape[0])
 
 

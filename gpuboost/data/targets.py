@@ -84,7 +84,7 @@ def prepare_targets(
 
 
 def refuse_rows(backend: Backend, is_wrong: Array, fault: str, rows: Array | None = None) -> None:
-    count = int(backend.xp.count_nonzero(is_wrong))
+    count = backend.count_true(is_wrong)
     if count:
         first = int(is_wrong.argmax())
         first = first if rows is None else int(rows[first])
@@ -99,7 +99,7 @@ def bounded_numbers(backend: Backend, vector: Array, name: str) -> Array:
 
 def _finite(backend: Backend, vector: Array, name: str) -> Array:
     values = backend.widen(vector)
-    if not backend.xp.isfinite(values).all():
+    if backend.count_true(backend.xp.isfinite(values)) < values.size:
         refuse_rows(backend, values != values, f"{name} contains NaN")
         refuse_rows(backend, ~backend.xp.isfinite(values), f"{name} contains infinity")
     return values
@@ -115,7 +115,7 @@ def prepare_weights(
     weights = _finite(backend, sample_weight, "sample_weight")
     refuse_rows(backend, weights < 0, "sample_weight is negative")
     rows = None
-    if not weights.all():
+    if backend.count_true(weights == 0):
         rows = xp.flatnonzero(weights).astype(np.int32)
         if len(rows) == 0:
             raise ValueError("Every sample_weight is zero, so there is nothing to train on.")

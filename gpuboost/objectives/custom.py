@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -37,18 +36,19 @@ def custom_derivatives(
                 f"but they must be numbers of shape {scores.shape}."
             )
         derivatives.append(backend.widen(values.reshape(-1)).reshape(problem.row_count, -1).T)
-    _check_derivatives(backend.xp, where, *derivatives)
+    _check_derivatives(backend, where, *derivatives)
     return [own if problem.weights is None else own * problem.weights for own in derivatives]
 
 
-def _check_derivatives(xp: ModuleType, where: str, gradients: Array, hessians: Array) -> None:
+def _check_derivatives(backend: Backend, where: str, gradients: Array, hessians: Array) -> None:
     """Each test makes the host wait for a GPU, so sound values take only one."""
-    if ((xp.abs(gradients) <= _LARGEST) & (hessians >= 0) & (hessians <= _LARGEST)).all():
+    is_sound = (abs(gradients) <= _LARGEST) & (hessians >= 0) & (hessians <= _LARGEST)
+    if backend.count_true(is_sound) == is_sound.size:
         return
     for name, values in (("gradients", gradients), ("hessians", hessians)):
         if (values != values).any():
             raise ValueError(f"{where} returned {name} that are NaN.")
-        if (xp.abs(values) > _LARGEST).any():
+        if (abs(values) > _LARGEST).any():
             raise ValueError(f"{where} returned {name} that are infinite or nearly so.")
     raise ValueError(f"{where} returned negative hessians. Clip them at a small number.")
 

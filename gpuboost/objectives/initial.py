@@ -51,7 +51,7 @@ def class_masses(backend: Backend, targets: Targets) -> list[Fraction]:
     masses = []
     for number, label in enumerate(targets.classes):
         is_member = targets.values == number
-        count = int(backend.xp.count_nonzero(is_member))
+        count = backend.count_true(is_member)
         if count == 0:
             raise ValueError(f"The class {label} has no row to train on, in this part of the data.")
         own = count if targets.weights is None else exact_sum(backend, targets.weights[is_member])

@@ -72,6 +72,9 @@ class CpuBackend:
     def widen(self, vector: Array) -> Array:
         return values.widen(to_host(vector))
 
+    def count_true(self, mask: Array) -> int:
+        return int(np.count_nonzero(mask))
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         # Reading a column costs a call, however few its rows.
         part_rows = max(_READ_CELLS // table.shape[1], 4096 if table.by_column else 1)

@@ -86,6 +86,14 @@ class CudaBackend:
             self._launcher.over("values.widen_values", len(vector), arguments)()
         return widened
 
+    def count_true(self, mask: Array) -> int:
+        count, flat = self.xp.zeros((), np.int64), self.xp.ascontiguousarray(mask).view(np.uint8)
+        if mask.size:
+            arguments = {"mask": flat, "length": mask.size, "count": count}
+            launch = self._launcher.over
+            launch("values.count_true", mask.size, arguments, per_thread=ROWS_PER_THREAD)()
+        return int(count)
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         for chunk in self._uploader.chunks(table):
             # A table on the card comes whole, and the caller's temporaries should stay small.
