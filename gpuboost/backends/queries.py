@@ -58,6 +58,16 @@ class Queries:
             return grouped(self._xp, ascending_order(self._xp, -scores), self._ids)
         return grouped(self._xp, self._sorted_by(-scores), self._ids)
 
+    @cached_property
+    def tied_ranking(self) -> Any:
+        """The ranking if all scores were equal."""
+        return self.ranking(self._xp.zeros(len(self._ids)))
+
+    @cached_property
+    def mean_rivals(self) -> float:
+        """The other rows of a query, as a mean over the rows."""
+        return 2 * float(self.ranks.mean())
+
     def _sorted_by(self, key: Any) -> Any:
         ties = self._tie_order
         order = ascending_order(self._xp, key if ties is None else key[ties], stable=True)
