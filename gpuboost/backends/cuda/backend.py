@@ -1,6 +1,6 @@
 """The backend protocol on one CUDA card."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 
 import numpy as np
@@ -15,6 +15,7 @@ from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -23,6 +24,8 @@ from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
+_STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
+_KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -66,11 +69,9 @@ class CudaBackend:
             return array
         if array.ndim == 2 and np.isfortran(array):
             return self.asarray(array.T).T
-        # cupy.asarray would keep a pinned copy of the whole array.
-        uploaded = self.xp.empty(array.shape, array.dtype)
-        uploaded.set(np.ascontiguousarray(array))
-        self.xp.cuda.get_current_stream().synchronize()
-        return uploaded
+        if array.nbytes <= _STAGED_BYTES:
+            return self.xp.asarray(array, order="C")
+        return self._uploader.upload(array)
 
     def detach(self, array: Array) -> Array:
         """CuPy never frees a block of a dead pool that it had split, so the copy is in no pool."""
@@ -144,12 +145,19 @@ class CudaBackend:
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        total = self.xp.zeros(1 + SUM_LIMBS, np.int64)
-        arguments = {"values": values, "length": len(values), "total": total}
-        for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
-            self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
-        return list(total.get().tolist())
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranking.ndcg_terms(self._launcher, queries, scores)
+
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        totals = []
+        for values in arrays:
+            totals.append(self.xp.zeros((1, 1 + SUM_LIMBS), np.int64))
+            arguments = {"values": values, "length": len(values), "total": totals[-1]}
+            for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
+                self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
+        if len(totals) > 1:
+            totals = [self.xp.concatenate(totals)]
+        return list(totals[0].get().tolist()) if totals else []
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
@@ -165,6 +173,11 @@ class CudaBackend:
     def _require_bytes(self, needed: int) -> int:
         """Returns the bytes that are free."""
         free = self._free_bytes()
+        if self._pool is not None and (
+            needed > free or self._pool.free_bytes() > min(_KEPT_BYTES, free // 256)
+        ):
+            self._pool.free_all_blocks()
+            free = self._free_bytes()
         if needed > free:
             raise MemoryError(
                 f"Training needs {needed / 2**20:,.1f} MiB more of the memory of {self.name}, "
@@ -173,6 +186,4 @@ class CudaBackend:
         return free
 
     def _free_bytes(self) -> int:
-        if self._pool is not None:
-            self._pool.free_all_blocks()
         return int(self.xp.cuda.runtime.memGetInfo()[0])
