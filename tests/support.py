@@ -14,9 +14,10 @@ import numpy as np
 
 from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
-from gpuboost.backends.cpu import arithmetic, gradients, quantise, ranking, row_loops, sampling
+from gpuboost.backends.cpu import arithmetic, gradients, quantise, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
+from gpuboost.backends.cpu import ranking as cpu_ranking
 from gpuboost.backends.cpu import shap as cpu_shap
 from gpuboost.backends.cuda import (
     binning,
@@ -24,6 +25,7 @@ from gpuboost.backends.cuda import (
     kernels,
     predict,
     probe,
+    ranking,
     runtime,
     source,
     transfer,
@@ -50,6 +52,7 @@ LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 GRID_ROWS = cpu_binning._GRID_STEPS
 """From so many rows on, NumPy finds bins by a lookup grid."""
+LONGEST_COUNTED_QUERY = ranking.LONGEST_COUNTED_QUERY
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
 JIT_GAIN = selection._JIT_GAIN
 # The sizes at which a kernel takes another warp, block, chunk or path.
@@ -228,6 +231,13 @@ def emulated(*, jit_gain=1, **options):
         yield machine
 
 
+@contextmanager
+def cuda_session():
+    backend = CudaBackend(0, n_jobs=2)
+    with backend.session():
+        yield backend
+
+
 def has_real_gpu():
     with _fresh_process():
         try:
@@ -326,7 +336,7 @@ def row_steps(*, compiled, n_jobs):
         if in_pairs:
             backend.compute_derivatives(problem, found := np.empty((*problem.scores.shape, 2)))
         else:
-            twin = gradients if queries is None else ranking
+            twin = gradients if queries is None else cpu_ranking
             found = np.empty((2, *problem.scores.shape))
             twin.compute_gradients(problem, found, backend._workers)
         return found

@@ -255,6 +255,9 @@ class Backend(Protocol):
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
 
+    def count_true(self, mask: Array) -> int:
+        """Of bools in the backend's memory. It waits for the device."""
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         """Stretches of rows in the backend's memory. Each is valid until the next is asked for."""
 
@@ -301,7 +304,7 @@ class Backend(Protocol):
         """Weighted, and scaled as the metric of that name is."""
 
     def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
-        """`queries.ndcg_terms`, with tied rows in any order."""
+        """Those of `Queries.ndcg_terms`, in any order within each query."""
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         """What `exact_sums` needs of each. It waits for the device once, and keeps no array."""

@@ -47,16 +47,16 @@ class Queries:
         for key in reversed(tie_breaks):
             self._tie_order = self._sorted_by(key)
 
+    @cached_property
+    def tied_rows(self) -> Any:
+        """The row at each position, if all scores were equal."""
+        return self.ranking(self._xp.zeros(len(self._ids)))
+
     def ranking(self, scores: Any) -> Any:
         """The row at each position."""
         if self._tie_order is None:  # for a metric, to which the order of ties means nothing
             return grouped(self._xp, ascending_order(self._xp, -scores), self._ids)
         return grouped(self._xp, self._sorted_by(-scores), self._ids)
-
-    @cached_property
-    def tied_ranking(self) -> Any:
-        """The ranking if all scores were equal."""
-        return self.ranking(self._xp.zeros(len(self._ids)))
 
     @cached_property
     def mean_rivals(self) -> float:

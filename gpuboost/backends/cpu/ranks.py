@@ -17,7 +17,7 @@ def rank_rows(queries: Queries, scores: np.ndarray, workers: Workers) -> np.ndar
     if queries.mean_rivals > _MOST_RIVALS or not jit.pays(len(scores) * _SAVED_SECONDS):
         return queries.ranking(scores)
     ranked = np.empty(len(scores), np.int64)
-    rows = queries.starts, len(queries.discounts), queries.tied_ranking, as_input(scores), ranked
+    rows = queries.starts, len(queries.discounts), queries.tied_rows, as_input(scores), ranked
     work = len(scores), len(scores) * 8
     in_parts(workers, jit.compiled(_rank_rows, queries_within), *work, *rows)
     return ranked
