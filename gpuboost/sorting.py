@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+_LEAST_SORTED_APART = 32  # rows for each group, that pay for a call
+
 
 def to_keys(values: Any, xp: ModuleType = np) -> Any:
     """Integers that order as the values do. Kernels compare values as these (values.cuh)."""
@@ -46,15 +48,18 @@ def sort_within_groups(
 ) -> tuple[Any, Any | None, Any, Any]:
     """The values, weights and groups by group and then value; and where each group starts."""
     groups = groups.astype(np.min_scalar_type(group_count))  # a radix sort takes a pass a byte
-    if xp is np:
+    # Short sorts stay in the cache, and those of bare values use vector instructions.
+    sorts_each = xp is np and len(values) >= _LEAST_SORTED_APART * group_count
+    if sorts_each:
         order = np.argsort(groups, kind="stable")
     else:
         order = ascending_order(xp, values)
-        order = order[xp.argsort(groups[order])]
+        stably = {"kind": "stable"} if xp is np else {}  # CuPy knows no other way
+        order = order[xp.argsort(groups[order], **stably)]
     values, groups = values[order], groups[order]
     weights = None if weights is None else weights[order]
     starts = xp.searchsorted(groups, xp.arange(group_count + 1, dtype=groups.dtype))
-    if xp is np:  # short sorts stay in the cache, and those of bare values use vector instructions
+    if sorts_each:
         parts = [slice(first, end) for first, end in pairwise(starts.tolist()) if end - first > 1]
         for part in parts:
             if weights is None:

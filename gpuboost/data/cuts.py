@@ -97,7 +97,7 @@ def _sorted_nonzeros(
     del value_parts, feature_parts
     zero_counts = table.shape[0] - to_host(nonzero_counts).astype(np.int64)
 
-    by_value = ascending_order(xp, values)[: int(xp.count_nonzero(values == values))]
+    by_value = ascending_order(xp, values)[: backend.count_true(values == values)]
     order = grouped(xp, by_value, features)
     del by_value
     return values[order], features[order], zero_counts
