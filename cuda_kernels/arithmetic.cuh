@@ -54,6 +54,10 @@ __device__ __forceinline__ T divide_up(T numerator, T denominator) {
   return (numerator + denominator - 1) / denominator;
 }
 
+__device__ __forceinline__ int count_limbs(const Scales& scales) {
+  return divide_up(max(scales.gradient_bits, scales.hessian_bits), LIMB_BITS);
+}
+
 __device__ __forceinline__ void copy_subset(const int* source, int* target) {
   for (int i = 0; i < SUBSET_SIZE / 4; ++i) ((int4*)target)[i] = ((const int4*)source)[i];
 }

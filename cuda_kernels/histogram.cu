@@ -1,8 +1,8 @@
 // Sums the gradients, hessians and rows of each bin, for all the nodes of a round.
 //
-// Shapes:  bins [tile][row_count][tile_width]; limbs [tree][MAX_LIMBS][row_count];
-//          builds [tree][2 * batch_size]; histograms [tree][slot_count][3][cell_count], where
-//          the planes are gradient, hessian and count; byte_cells [column][BYTE_VALUES].
+// Shapes:  bins [tile][row_count][tile_width]; row_buffers and limbs as in rows.cuh; builds
+//          [tree][2 * batch_size]; histograms [tree][slot_count][cell_words][cell_count], as in
+//          cells.cuh; byte_cells [column][BYTE_VALUES].
 //          The shared table is [plane][table_height][32] of int32.
 // Threads: the rows of every (tree, tile, pass, node) are laid end to end, and each block takes
 //          an equal span. A lane loads one 32-bit word of a row, which is four columns.
@@ -11,11 +11,11 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 #include "rows.cuh"
+#include "cells.cuh"
 
 static_assert((i64)FLUSH_ROWS * ((1 << LIMB_BITS) - 1) <= 0x7fffffff, "a cell must not overflow");
 
 constexpr int ABSENT = -1;
-constexpr int SECTOR_CELLS = 4;  // int64 cells in 32 bytes
 
 // One walk over the rows: which limb it reads, and where each of its planes starts in the table.
 struct Pass {
@@ -28,8 +28,7 @@ __device__ __forceinline__ bool counts_go_apart(const Scales& scales, int table_
 }
 
 __device__ __forceinline__ int count_passes(const Scales& scales, int table_planes) {
-  return divide_up(max(scales.gradient_bits, scales.hessian_bits), LIMB_BITS) +
-         counts_go_apart(scales, table_planes);
+  return count_limbs(scales) + counts_go_apart(scales, table_planes);
 }
 
 __device__ __forceinline__ Pass describe_pass(const Scales& scales, int table_planes,
@@ -44,13 +43,14 @@ __device__ __forceinline__ Pass describe_pass(const Scales& scales, int table_pl
 
 // Some of one node's rows, in one tile.
 struct Segment {
-  const int* rows;
+  const HeldRow* rows;
   int length;
   const u8* tile;
   const int2* limbs;
   const int* byte_cells;  // of the tile's columns
   int column_count;       // in the tile, without its padding
   i64* histogram;
+  Packing packing;
 };
 
 // The table's column is its bank. In step s, the lane with word q of the warp's row r takes
@@ -68,7 +68,7 @@ __device__ __forceinline__ void add_to_table(const Segment& segment, const Pass&
 
   for (int first = threadIdx.x >> row_shift; first < segment.length;
        first += rows_per_step * ROWS_IN_FLIGHT) {
-    int rows[ROWS_IN_FLIGHT];
+    HeldRow rows[ROWS_IN_FLIGHT];
     u32 packed[ROWS_IN_FLIGHT];
     int2 values[ROWS_IN_FLIGHT];
 #pragma unroll
@@ -78,8 +78,8 @@ __device__ __forceinline__ void add_to_table(const Segment& segment, const Pass&
     }
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
-      packed[i] = __ldcs(words + (i64)rows[i] * lanes_per_row);
-      values[i] = __ldg(segment.limbs + rows[i]);
+      packed[i] = __ldcs(words + (i64)row_number(rows[i]) * lanes_per_row);
+      values[i] = limbs_of(rows[i], segment.limbs);
     }
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
@@ -96,24 +96,50 @@ __device__ __forceinline__ void add_to_table(const Segment& segment, const Pass&
   }
 }
 
-// Moves one plane of the table into the histogram and leaves it zero. Four lanes take
-// neighbouring bins of a feature, so that their atomics share a sector.
-__device__ __forceinline__ void flush_plane(const Segment& segment, int* plane, int tile_width,
-                                            int table_height, i64 scale, i64* histogram) {
-  const int feature = threadIdx.x / SECTOR_CELLS & (tile_width - 1);
-  const bool is_padding = feature >= segment.column_count;
-  const int width_shift = __ffs(tile_width) - 1;
-  const int first_bin =
-      (threadIdx.x / SECTOR_CELLS >> width_shift) * SECTOR_CELLS + threadIdx.x % SECTOR_CELLS;
-  for (int bin = first_bin; bin < table_height; bin += HISTOGRAM_THREADS >> width_shift) {
-    int sum = 0;
-    for (int column = feature; column < WARP_SIZE; column += tile_width) {
-      sum += plane[bin * WARP_SIZE + column];
-      plane[bin * WARP_SIZE + column] = 0;
-    }
-    if (sum == 0 || is_padding) continue;
-    const int cell = segment.byte_cells[feature * BYTE_VALUES + bin];
-    if (cell != NONE) add_atomically(histogram + cell, sum * scale);
+// Takes four neighbouring columns of one bin out of a plane, with all their copies.
+__device__ __forceinline__ int4 take_sums(int* first, int plane, int tile_width) {
+  int4 sums = make_int4(0, 0, 0, 0);
+  if (plane == ABSENT) return sums;
+#pragma unroll 1
+  for (int copy = 0; copy < WARP_SIZE; copy += tile_width) {
+    int4& cells = *(int4*)(first + plane + copy);
+    const int4 own = cells;
+    sums = make_int4(sums.x + own.x, sums.y + own.y, sums.z + own.z, sums.w + own.w);
+    cells = make_int4(0, 0, 0, 0);
+  }
+  return sums;
+}
+
+// Moves the table into the histogram and leaves it zero. A warp takes at least four neighbouring
+// bins of each feature, so that their atomics share a sector.
+__device__ __forceinline__ void flush_table(const Segment& segment, const Pass& pass,
+                                            int tile_width, int table_height, i64 scale,
+                                            i64 cell_count, int* table) {
+  const int first_feature = 4 * threadIdx.x & (tile_width - 1);
+  const int bin_shift = __ffs(tile_width / 4) - 1;
+  for (int bin = threadIdx.x >> bin_shift; bin < table_height;
+       bin += HISTOGRAM_THREADS >> bin_shift) {
+    int* first = table + bin * WARP_SIZE + first_feature;
+    const int4 gradients = take_sums(first, pass.gradient, tile_width);
+    const int4 hessians = take_sums(first, pass.hessian, tile_width);
+    const int4 counts = take_sums(first, pass.count, tile_width);
+    const auto cell_of = [&](int feature, int any_sum) {
+      const bool is_padding = feature >= segment.column_count;
+      return !any_sum || is_padding ? NONE : segment.byte_cells[feature * BYTE_VALUES + bin];
+    };
+    const auto add = [&](int cell, int gradient, int hessian, int count) {
+      if (cell == NONE) return;
+      segment.packing.add(segment.histogram + cell, cell_count,
+                          {gradient * scale, hessian * scale, count});
+    };
+    const int4 cells = make_int4(cell_of(first_feature, gradients.x | hessians.x | counts.x),
+                                 cell_of(first_feature + 1, gradients.y | hessians.y | counts.y),
+                                 cell_of(first_feature + 2, gradients.z | hessians.z | counts.z),
+                                 cell_of(first_feature + 3, gradients.w | hessians.w | counts.w));
+    add(cells.x, gradients.x, hessians.x, counts.x);
+    add(cells.y, gradients.y, hessians.y, counts.y);
+    add(cells.z, gradients.z, hessians.z, counts.z);
+    add(cells.w, gradients.w, hessians.w, counts.w);
   }
 }
 
@@ -125,15 +151,15 @@ __device__ __forceinline__ void add_directly(const Segment& segment, const Pass&
   const int width_shift = __ffs(tile_width) - 1;
   const int rows_per_step = HISTOGRAM_THREADS >> width_shift;
   for (int i = threadIdx.x >> width_shift; i < segment.length; i += rows_per_step) {
-    const i64 row = segment.rows[i];
-    const int2 value = segment.limbs[row];
+    const HeldRow held = segment.rows[i];
+    const i64 row = row_number(held);
+    const int2 value = limbs_of(held, segment.limbs);
     const int byte = segment.tile[row * tile_width + feature];
     const int index = segment.byte_cells[feature * BYTE_VALUES + byte];
     if (index == NONE) continue;
-    i64* cell = segment.histogram + index;
-    if (pass.gradient != ABSENT) add_atomically(cell, value.x * scale);
-    if (pass.hessian != ABSENT) add_atomically(cell + cell_count, value.y * scale);
-    if (pass.count != ABSENT) add_atomically(cell + 2 * cell_count, 1);
+    segment.packing.add(segment.histogram + index, cell_count,
+                        {pass.gradient == ABSENT ? 0 : value.x * scale,
+                         pass.hessian == ABSENT ? 0 : value.y * scale, pass.count != ABSENT});
   }
 }
 
@@ -147,42 +173,35 @@ __device__ __forceinline__ void add_segment(const Segment& segment, const Pass& 
   __syncthreads();  // the table is zero once every thread is here
   add_to_table(segment, pass, tile_width, table);
   __syncthreads();
-  if (pass.gradient != ABSENT) {
-    flush_plane(segment, table + pass.gradient, tile_width, table_height, scale, segment.histogram);
-  }
-  if (pass.hessian != ABSENT) {
-    flush_plane(segment, table + pass.hessian, tile_width, table_height, scale,
-                segment.histogram + cell_count);
-  }
-  if (pass.count != ABSENT) {
-    flush_plane(segment, table + pass.count, tile_width, table_height, 1,
-                segment.histogram + 2 * cell_count);
-  }
+  flush_table(segment, pass, tile_width, table_height, scale, cell_count, table);
 }
 
+// Clears only the words that each node uses.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
 clear_histograms(const Progress* __restrict__ progress, const Build* __restrict__ builds,
-                 int batch_size, int slot_count, int cell_count, i64* __restrict__ histograms) {
-  const i64 tree = blockIdx.y, pairs = 3 * (i64)cell_count / 2;
+                 const Scales* __restrict__ scales, int batch_size, int slot_count, int cell_words,
+                 int cell_count, i64* __restrict__ histograms) {
+  const i64 tree = blockIdx.y, plane_pairs = cell_count / 2;
   // Many blocks share a large histogram, and a small one gets a block to itself.
-  const int sharers = (int)min(divide_up(pairs, (i64)CHUNK_ROWS), (i64)gridDim.x);
+  const int sharers = (int)min(divide_up(plane_pairs, (i64)CHUNK_ROWS), (i64)gridDim.x);
   for (int item = blockIdx.x; item < progress[tree].build_count * sharers; item += gridDim.x) {
-    const i64 slot = tree * slot_count + builds[tree * 2 * batch_size + item / sharers].slot;
-    int4* cells = (int4*)histograms + slot * pairs;
+    const Build& build = builds[tree * 2 * batch_size + item / sharers];
+    int4* cells = (int4*)histograms + (tree * slot_count + build.slot) * cell_words * plane_pairs;
+    const i64 pairs = packing_of(scales[tree], (int)build.node_rows).words * plane_pairs;
     const int first = item % sharers * ROW_THREADS + threadIdx.x;
     for (i64 i = first; i < pairs; i += sharers * ROW_THREADS) cells[i] = make_int4(0, 0, 0, 0);
   }
 }
 
-extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, 1)
+extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HISTOGRAM_BLOCKS)
 build_histograms(const Progress* __restrict__ progress, const Build* __restrict__ builds,
                  const Scales* __restrict__ scales, int tree_count, int batch_size,
-                 const int* __restrict__ sample_rows, const int* __restrict__ row_buffers,
-                 const u8* __restrict__ bins, const int2* __restrict__ limbs, int row_count,
-                 int column_count, int tile_width, const int* __restrict__ byte_cells,
-                 int table_planes, int table_height, int slot_count, int cell_count,
+                 const void* row_buffers, const u8* __restrict__ bins,
+                 const int2* __restrict__ limbs, int limb_room, int row_count, int column_count,
+                 int tile_width, const int* __restrict__ byte_cells, int table_planes,
+                 int table_height, int slot_count, int cell_words, int cell_count,
                  i64* histograms) {
-  extern __shared__ int table[];
+  extern __shared__ int4 table[];
   const int tile_count = divide_up(column_count, tile_width);
   const int plane_size = table_height * WARP_SIZE;
   const auto work_of = [&](int tree) -> i64 {
@@ -196,7 +215,9 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
   i64 position = blockIdx.x * span;  // from the start of the current tree
   i64 remaining = min(span, work - position);
   if (remaining <= 0) return;
-  for (int i = threadIdx.x; i < table_planes * plane_size; i += HISTOGRAM_THREADS) table[i] = 0;
+  for (int i = threadIdx.x; i < table_planes * plane_size / 4; i += HISTOGRAM_THREADS) {
+    table[i] = make_int4(0, 0, 0, 0);
+  }
 
   for (int tree = 0; remaining > 0;) {
     if (position >= work_of(tree)) {
@@ -217,13 +238,14 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
 
     const Pass pass = describe_pass(scales[tree], table_planes, plane_size, walk / tile_count);
     const Segment segment = {
-        rows_at_depth(sample_rows, row_buffers, row_count, tree, build.depth) + build.begin + done,
+        rows_at_depth(row_buffers, row_count, tree, build.depth) + build.begin + done,
         step,
         bins + (i64)tile * tile_width * row_count,
-        limbs + (i64)(tree * MAX_LIMBS + pass.limb) * row_count,
+        limb_plane(limbs, limb_room, row_count, tree, pass.limb),
         byte_cells + (i64)tile * tile_width * BYTE_VALUES,
         column_count - tile * tile_width,
-        histograms + ((i64)tree * slot_count + build.slot) * 3 * cell_count};
-    add_segment(segment, pass, tile_width, table_height, cell_count, table);
+        histograms + ((i64)tree * slot_count + build.slot) * cell_words * cell_count,
+        packing_of(scales[tree], (int)build.node_rows)};
+    add_segment(segment, pass, tile_width, table_height, cell_count, (int*)table);
   }
 }

@@ -17,7 +17,7 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
                int split_width, int row_count, const Feature* __restrict__ features,
                const int* __restrict__ byte_cells, const i64* __restrict__ row_starts,
                const int* __restrict__ entries, const int* __restrict__ order_subsets,
-               const int* sample_rows, int* row_buffers) {
+               void* row_buffers) {
   const int tree = blockIdx.y;
   const int split_count = progress[tree].split_count, chunk_count = progress[tree].chunk_count;
   splits += (i64)tree * batch_size;
@@ -27,15 +27,15 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     const int index =
         count_leading(split_count, [&](int i) { return splits[i].first_chunk <= chunk; }) - 1;
     const Split split = splits[index];
-    const int* source =
-        rows_at_depth(sample_rows, row_buffers, row_count, tree, split.depth) + split.begin;
+    const HeldRow* source = rows_at_depth(row_buffers, row_count, tree, split.depth) + split.begin;
     const Feature feature = features[split.feature];
     const u8* column = column_bytes(split_bins, row_count, split_width, feature.column);
     const int warp_first =
         (chunk - split.first_chunk) * CHUNK_ROWS + warp_index() * WARP_SIZE * ROWS_PER_THREAD;
     const int first = warp_first + lane_index();
 
-    int rows[ROWS_PER_THREAD], bytes[ROWS_PER_THREAD];
+    HeldRow rows[ROWS_PER_THREAD];
+    int bytes[ROWS_PER_THREAD];
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       // A lane past the end repeats the last row, which keeps the loads free of branches.
@@ -43,14 +43,14 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     }
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
-      bytes[step] = feature.column == NONE ? 0 : column[(i64)rows[step] * split_width];
+      bytes[step] = feature.column == NONE ? 0 : column[(i64)row_number(rows[step]) * split_width];
     }
     u32 lefts[ROWS_PER_THREAD];
     int left_count = 0;
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       const int bin =
-          decode_bin({byte_cells, row_starts, entries}, feature, bytes[step], rows[step]);
+          decode_bin({byte_cells, row_starts, entries}, feature, bytes[step], row_number(rows[step]));
       const bool left = goes_left(bin, split.bin, split.missing_left, order_subsets + split.subset);
       lefts[step] = __ballot_sync(WHOLE_WARP, left && first + step * WARP_SIZE < split.count);
       left_count += __popc(lefts[step]);
@@ -59,7 +59,7 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     const int warp_rows = min(max(split.count - warp_first, 0), WARP_SIZE * ROWS_PER_THREAD);
     const u64 start =
         claim_for_warp(split_tallies + index, make_tally(left_count, warp_rows - left_count));
-    int* target = row_buffers + row_buffer_start(row_count, tree, split.depth + 1) + split.begin;
+    HeldRow* target = rows_at_depth(row_buffers, row_count, tree, split.depth + 1) + split.begin;
     int next_left = tally_low(start), next_right = split.left_count + tally_high(start);
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {

@@ -2,10 +2,10 @@
 // would take them, and turns the first ones not yet expanded into the next round's work.
 //
 // Shapes:  orders [tree][2][order_size], two copies that alternate with the round;
-//          children, sibling_slots, builds [tree][2 * batch_size]; splits, split_tallies
+//          children, siblings, gaps, builds [tree][2 * batch_size]; splits, split_tallies
 //          [tree][batch_size]; slots_in_use [tree][slot_count]; progress [tree];
 //          order_subsets [tree][2][order_size][SUBSET_SIZE], which move with their nodes.
-// Threads: one block per tree.
+// Threads: one block per tree, except place_children, which has a warp for each child.
 // Order:   a higher gain goes first, then the lower feature within a node, and the lower path
 //          hash between nodes. Depth-wise growth puts a lower depth before all of that. Which
 //          histogram slot a node gets varies, and changes nothing.
@@ -40,11 +40,10 @@ __device__ __forceinline__ bool beats(Priority a, Priority b) {
 
 // By a warp: gives a child its best feature, and finds the first node after its parent that it
 // beats, which is when best-first growth would take it.
-__device__ __forceinline__ void place_child(Node* child, int index, const double* gains,
+__device__ __forceinline__ void place_child(Node* child, const double* gains,
                                             const Candidate* candidates, int feature_count,
                                             const Node* order, int node_count, int max_depth,
-                                            int min_child_samples, int depthwise,
-                                            Arrivals& arrivals) {
+                                            int min_child_samples, int depthwise, int* own_gap) {
   double gain;
   const int feature = best_feature(gains, feature_count, gain);
   const Priority priority = {gain, child->path, depthwise * child->depth};
@@ -57,8 +56,7 @@ __device__ __forceinline__ void place_child(Node* child, int index, const double
     if (beaten) gap = first + __ffs(beaten) - 1;
   }
   if (lane_index() != 0) return;
-  arrivals.priority[index] = priority;
-  arrivals.gap[index] = gap;
+  *own_gap = gap;
   if (gap == UNPLACED) return;
   const Candidate best = candidates[feature];
   const i64 larger = max(best.left.count, child->total.count - best.left.count);
@@ -146,19 +144,20 @@ __device__ __forceinline__ int choose_batch(Node* order, int node_count, int ord
   return min(waiting, batch_size);
 }
 
+// A tree whose limbs have no room takes no round, and the host then makes room.
 extern "C" __global__ void __launch_bounds__(WARP_SIZE)
-start_trees(const Sums* totals, const Scales* scales, int first_output, int output_count,
-            int tree_count, int batch_size, u64 random_key, u64* tree_keys, Node* children,
-            int* sibling_slots, Build* builds, Progress* progress) {
+start_trees(const Sums* totals, const Scales* scales, int limb_room, int first_output,
+            int output_count, int tree_count, int batch_size, u64 random_key, u64* tree_keys,
+            Node* children, Sibling* siblings, Build* builds, Progress* progress) {
   for (int tree = threadIdx.x; tree < tree_count; tree += blockDim.x) {
     Progress start = {0, 0, 0, 0, 0, 0, 0};
-    if (first_output + tree < output_count) {
+    if (first_output + tree < output_count && count_limbs(scales[tree]) <= limb_room) {
       const Sums total = totals[tree];
       const i64 first = (i64)tree * 2 * batch_size;
       children[first] = unsplit_node(total, root_bounds(scales[tree]), ROOT_PATH, -1, 0, 0, 0);
       tree_keys[tree] = hash_counter(random_key, first_output + tree);
-      sibling_slots[first] = NO_SLOT;
-      builds[first] = {0, 0, (int)total.count, 0, 0};
+      siblings[first] = no_sibling();
+      builds[first] = {0, total.count, 0, (int)total.count, 0, 0};
       start.build_length = total.count + BUILD_OVERHEAD;
       start.child_count = start.build_count = 1;
     }
@@ -166,9 +165,26 @@ start_trees(const Sums* totals, const Scales* scales, int first_output, int outp
   }
 }
 
+// For batches so large that the warps of plan_round would each take many children in turn.
+extern "C" __global__ void __launch_bounds__(SEARCH_THREADS)
+place_children(const Progress* __restrict__ progress, const Node* __restrict__ orders,
+               int order_size, Node* children, const double* __restrict__ gains,
+               const Candidate* __restrict__ candidates, int feature_count, int batch_size,
+               int max_depth, int min_child_samples, int depthwise, int* __restrict__ gaps) {
+  const i64 tree = blockIdx.y, index = thread_in_grid() / WARP_SIZE;
+  const Progress state = progress[tree];
+  if (index >= state.child_count) return;
+  const i64 child = tree * 2 * batch_size + index;
+  place_child(children + child, gains + child * feature_count, candidates + child * feature_count,
+              feature_count, orders + (2 * tree + state.rounds % 2) * order_size, state.node_count,
+              max_depth, min_child_samples, depthwise, gaps + child);
+}
+
+// `gaps` is null unless place_children has run.
 extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1)
-plan_round(Progress* progress, Node* orders, int order_size, Node* children, int* sibling_slots,
+plan_round(Progress* progress, Node* orders, int order_size, Node* children, Sibling* siblings,
            const double* __restrict__ gains, const Candidate* __restrict__ candidates,
+           const int* __restrict__ gaps,
            int feature_count, int batch_size, int max_depth, int min_child_samples,
            u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds,
            const Feature* __restrict__ features, int categorical_count,
@@ -187,10 +203,16 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
   Node* order = orders + start;
   children += first_child;
 
-  for (int child = warp_index(); child < before.child_count; child += warps_in_block()) {
+  for (int child = warp_index(); !gaps && child < before.child_count; child += warps_in_block()) {
     const i64 results = (first_child + child) * feature_count;
-    place_child(children + child, child, gains + results, candidates + results, feature_count,
-                old_order, before.node_count, max_depth, min_child_samples, depthwise, arrivals);
+    place_child(children + child, gains + results, candidates + results, feature_count, old_order,
+                before.node_count, max_depth, min_child_samples, depthwise, arrivals.gap + child);
+  }
+  __syncthreads();
+  if (threadIdx.x < before.child_count) {
+    const Node& child = children[threadIdx.x];
+    arrivals.priority[threadIdx.x] = {child.gain, child.path, depthwise * child.depth};
+    if (gaps) arrivals.gap[threadIdx.x] = gaps[first_child + threadIdx.x];
   }
   __syncthreads();
   const auto move_subset = [&](bool is_child, int index, int position) {
@@ -211,7 +233,7 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, int
   Node* node = index < split_count ? order + position : nullptr;
   if (node) node->expanded = 1;
   const Work work = {splits + tree * batch_size, split_tallies + tree * batch_size, children,
-                     sibling_slots + first_child, builds + first_child};
+                     siblings + first_child, builds + first_child};
   const Expansion own = {node, position, (start + position) * SUBSET_SIZE, index, 2 * index};
   Progress after = expand(own, work, features, feature_rules, scales[tree],
                           [&](int build) { return free_slots[build]; });

@@ -3,6 +3,8 @@
 
 constexpr int NO_SLOT = -1;
 
+__device__ __forceinline__ Sibling no_sibling() { return {NO_SLOT, 0}; }
+
 __device__ __forceinline__ Node unsplit_node(Sums total, Bounds bounds, u64 path, int parent,
                                              int depth, int begin, int slot) {
   return {0.0, path, bounds, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
@@ -27,6 +29,7 @@ __device__ __forceinline__ Bounds child_bounds(const Node& node, int side, int d
 __device__ __forceinline__ int best_feature(const double* gains, int feature_count, double& gain) {
   gain = 0.0;
   int feature = 0;
+#pragma unroll 8
   for (int f = lane_index(); f < feature_count; f += WARP_SIZE) {
     if (gains[f] > gain) {
       gain = gains[f];
@@ -42,7 +45,7 @@ struct Work {
   Split* splits;
   u64* split_tallies;
   Node* children;
-  int* sibling_slots;
+  Sibling* siblings;
   Build* builds;
 };
 
@@ -91,10 +94,10 @@ __device__ __forceinline__ Progress expand(const Expansion& own, const Work& wor
     work.children[own.child_index + side] =
         unsplit_node(total, bounds, hash_counter(node->path, side), 2 * own.position + side,
                      node->depth + 1, begin, slot);
-    work.sibling_slots[own.child_index + side] =
-        inherits ? free_slot((int)build_indices.before) : NO_SLOT;
+    work.siblings[own.child_index + side] =
+        inherits ? Sibling{free_slot((int)build_indices.before), built_rows} : no_sibling();
     if (inherits) continue;
-    work.builds[next_build++] = {offset, begin, (int)total.count, node->depth + 1, slot};
+    work.builds[next_build++] = {offset, total.count, begin, (int)total.count, node->depth + 1, slot};
     offset += total.count + BUILD_OVERHEAD;
   }
   return sizes;

@@ -49,13 +49,42 @@ __device__ __forceinline__ Build build_at(const Build* builds, int build_count, 
   return builds[count_leading(build_count, [&](int i) { return builds[i].offset <= offset; }) - 1];
 }
 
-// A tree has two row buffers, [tree][2][row_count], which alternate with depth.
-__device__ __forceinline__ i64 row_buffer_start(int row_count, int tree, int depth) {
-  return (i64)(2 * tree + depth % 2) * row_count;
+// A row as a node holds it: its number, and with MOVES_GRADIENTS its lowest limbs above that.
+template <int MOVES>
+struct HeldWord {
+  using Type = u32;
+};
+template <>
+struct HeldWord<1> {
+  using Type = u64;
+};
+using HeldRow = HeldWord<MOVES_GRADIENTS>::Type;
+
+__device__ __forceinline__ HeldRow hold_row(int row, int2 limbs) {
+  if (!MOVES_GRADIENTS) return row;
+  return (HeldRow)(((u64)(i64)limbs.x << LIMB_BITS | limbs.y) << HELD_ROW_BITS | row);
 }
 
-// The roots of all trees share the sample, so no tree has to copy it.
-__device__ __forceinline__ const int* rows_at_depth(const int* sample_rows, const int* row_buffers,
-                                                    int row_count, int tree, int depth) {
-  return depth == 0 ? sample_rows : row_buffers + row_buffer_start(row_count, tree, depth);
+__device__ __forceinline__ int row_number(HeldRow held) {
+  return MOVES_GRADIENTS ? (int)held & ((1 << HELD_ROW_BITS) - 1) : (int)held;
+}
+
+// Limbs are [tree][limb_room - MOVES_GRADIENTS][row_count], without those that the rows hold.
+template <class Pair>
+__device__ __forceinline__ Pair* limb_plane(Pair* limbs, int limb_room, i64 row_count, i64 tree,
+                                            int limb) {
+  if (MOVES_GRADIENTS && limb == 0) return nullptr;
+  return limbs + (tree * (limb_room - MOVES_GRADIENTS) + limb - MOVES_GRADIENTS) * row_count;
+}
+
+__device__ __forceinline__ int2 limbs_of(HeldRow held, const int2* plane) {
+  if (!MOVES_GRADIENTS || plane) return __ldg(plane + row_number(held));
+  return make_int2((int)((i64)held >> (HELD_ROW_BITS + LIMB_BITS)),
+                   (int)((i64)held >> HELD_ROW_BITS) & ((1 << LIMB_BITS) - 1));
+}
+
+// A tree has two row buffers, [tree][2][row_count], which alternate with depth.
+__device__ __forceinline__ HeldRow* rows_at_depth(const void* row_buffers, int row_count, int tree,
+                                                  int depth) {
+  return (HeldRow*)row_buffers + (i64)(2 * tree + depth % 2) * row_count;
 }

@@ -1,27 +1,34 @@
 // GOSS: keeps the rows with the largest sum of |gradient * hessian| and draws some of the rest.
 // Without priorities, `draw_sample` alone gives a plain random sample.
 //
-// Shapes:  derivatives [output][row_count]; priorities [row_count]; digit_counts [DIGIT_VALUES];
-//          sample_rows, amplified [row_count], filled from the front.
+// Shapes:  the derivatives as in gradients.cu; priorities [row_count]; digit_counts
+//          [DIGIT_VALUES]; sample_rows, amplified [row_count], filled from the front.
 // Threads: one per row, except pick_digit, which is one block.
 // Order:   the threshold comes from integer counts and the draw from a hash of the row. The
 //          sample's order does vary, but later kernels only sum integers over it.
 
 #include "arithmetic.cuh"
 #include "threads.cuh"
+#include "links.cuh"
+#include "derivatives.cuh"
 
 constexpr u64 LOW_WORD = 0xffffffffULL;
 constexpr int DIGIT_VALUES = 1 << DIGIT_BITS;
 
 // A priority is the top 32 bits of the row's score, followed by 32 random bits to break ties.
-extern "C" __global__ void __launch_bounds__(ROW_THREADS)
-rank_rows(const double2* __restrict__ derivatives, int row_count, int output_count, u64 random_key,
-          int top_count, u64* __restrict__ priorities, Sample* sample) {
+extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3)
+rank_rows(const double2* __restrict__ derivatives, int loss, double loss_parameter,
+          const double* __restrict__ scores, const double* __restrict__ targets,
+          const double* __restrict__ weights, const double2* __restrict__ normalisers,
+          int row_count, int output_count, u64 random_key, int top_count,
+          u64* __restrict__ priorities, Sample* sample) {
+  const DerivativeSource source = {derivatives, loss, loss_parameter, scores, targets, weights,
+                                   normalisers, row_count, output_count};
   if (thread_in_grid() == 0) *sample = {0, 0, top_count, 0};
   for (i64 row = thread_in_grid(); row < row_count; row += threads_in_grid()) {
     double score = 0.0;
-    for (i64 k = 0; k < output_count; ++k) {
-      const double2 pair = derivatives[k * row_count + row];
+    for (int k = 0; k < output_count; ++k) {
+      const double2 pair = source.finish(k, source.load(k, row));
       score += fabs(pair.x * pair.y);
     }
     priorities[row] =

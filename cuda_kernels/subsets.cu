@@ -11,6 +11,7 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 #include "newton.cuh"
+#include "cells.cuh"
 #include "search.cuh"
 
 static_assert(SUBSET_SIZE == WARP_SIZE, "a lane stands for one member of a subset");
@@ -52,18 +53,18 @@ __device__ __forceinline__ void write_ascending(int own, int* subset) {
 
 extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 3)
 find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ children,
-             const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
+             const Sibling* __restrict__ siblings, const Scales* __restrict__ scales,
              int batch_size, const Feature* __restrict__ features, int feature_count,
              const int* __restrict__ categorical_features, int categorical_count, int slot_count,
-             int cell_count, int min_child_samples, i64* histograms, double* __restrict__ gains,
-             const u8* __restrict__ in_tree, Candidate* __restrict__ candidates,
-             int* __restrict__ candidate_subsets) {
+             int cell_words, int cell_count, int min_child_samples, i64* histograms,
+             double* __restrict__ gains, const u8* __restrict__ in_tree,
+             Candidate* __restrict__ candidates, int* __restrict__ candidate_subsets) {
   const i64 tree = blockIdx.y;
   const int item_count = progress[tree].child_count * categorical_count;
   if (item_count == 0) return;
   const Scales own_scales = scales[tree];
   const double smoothing = own_scales.subset_smoothing;
-  histograms += tree * slot_count * 3 * cell_count;
+  histograms += tree * slot_count * cell_words * cell_count;
 
   for (int item = blockIdx.x * warps_in_block() + warp_index(); item < item_count;
        item += gridDim.x * warps_in_block()) {
@@ -76,8 +77,9 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
       continue;
     }
     const int bin_count = features[feature].bin_count;
-    FeatureCells cells = open_cells(histograms, cell_count, children[child].slot,
-                                    sibling_slots[child], features[feature], total, own_scales);
+    FeatureCells cells =
+        open_cells(histograms, cell_words, cell_count, children[child], siblings[child], own_scales)
+            .at(features[feature], total);
     const Parent parent = describe_parent(children[child], own_scales);
 
     double best_gain = 0.0;
@@ -87,7 +89,7 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
     Ranked lowest = nothing, highest = nothing;                   // `highest` is negated
     for (int first = 0; first < bin_count; first += WARP_SIZE) {
       const int bin = first + lane_index();
-      const Sums own = bin < bin_count ? cells.read(bin) : Sums{0, 0, 0};
+      const Sums own = cells.read(bin);
       const double gain = split_gain(own, parent, own_scales, min_child_samples);
       if (gain > best_gain) {
         best_gain = gain;
@@ -101,14 +103,15 @@ find_subsets(const Progress* __restrict__ progress, const Node* __restrict__ chi
       keep_first(lowest, {ratio, bin}, ranks);
       keep_first(highest, {-ratio, -bin}, ranks);
     }
-    cells.sibling = nullptr;
+    cells.settle();
     __syncwarp();  // from here on, a lane reads bins that other lanes have completed
 
     const int least_rows = max(min_child_samples, SUBSET_ROWS);
     const bool is_tried = lane_index() < (ranked_count + 1) / 2;
     for (int end = 0; end < 2; ++end) {
       const int bin = end ? -highest.bin : lowest.bin;
-      const Sums left = cells.running_sums(is_tried ? cells.read(bin) : Sums{0, 0, 0});
+      Words earlier = {0, 0, 0};
+      const Sums left = cells.running_sums(is_tried ? cells.read(bin) : Sums{0, 0, 0}, earlier);
       if (!is_tried) continue;
       const double gain = split_gain(left, parent, own_scales, least_rows, 0, smoothing);
       if (gain > best_gain) {

@@ -18,20 +18,21 @@
 #include "arithmetic.cuh"
 #include "threads.cuh"
 #include "newton.cuh"
+#include "cells.cuh"
 #include "search.cuh"
 #include "plan.cuh"
 
 extern "C" __global__ void __launch_bounds__(SEARCH_THREADS, 3)
 measure_questions(const Progress* __restrict__ progress, const Node* __restrict__ children,
-                  const int* __restrict__ sibling_slots, const Scales* __restrict__ scales,
+                  const Sibling* __restrict__ siblings, const Scales* __restrict__ scales,
                   int batch_size, const Feature* __restrict__ features, int feature_count,
-                  int slot_count, int cell_count, int min_child_samples, i64* histograms,
-                  const FeatureRule* __restrict__ feature_rules, const u8* __restrict__ in_tree,
-                  double2* __restrict__ node_gains) {
+                  int slot_count, int cell_words, int cell_count, int min_child_samples,
+                  i64* histograms, const FeatureRule* __restrict__ feature_rules,
+                  const u8* __restrict__ in_tree, double2* __restrict__ node_gains) {
   const i64 tree = blockIdx.y, item_count = (i64)progress[tree].child_count * feature_count;
   if (item_count == 0) return;
   const Scales own_scales = scales[tree];
-  histograms += tree * slot_count * 3 * cell_count;
+  histograms += tree * slot_count * cell_words * cell_count;
 
   for (i64 item = thread_in_grid() / WARP_SIZE; item < item_count;
        item += threads_in_grid() / WARP_SIZE) {
@@ -40,21 +41,19 @@ measure_questions(const Progress* __restrict__ progress, const Node* __restrict_
     if (in_tree && !in_tree[feature]) continue;
     const Parent parent = describe_parent(children[node], own_scales);
     const FeatureCells cells =
-        open_cells(histograms, cell_count, children[node].slot, sibling_slots[node],
-                   features[feature], parent.total, own_scales);
+        open_cells(histograms, cell_words, cell_count, children[node], siblings[node], own_scales)
+            .at(features[feature], parent.total);
     const int bin_count = features[feature].bin_count;
     double2* results = node_gains + node * cell_count + features[feature].first_cell;
 
-    Sums earlier = {0, 0, 0}, missing = {0, 0, 0};
+    Words earlier = {0, 0, 0};
+    Sums missing = {0, 0, 0};
     for (int first = 0; first < bin_count; first += WARP_SIZE) {
       const int bin = first + lane_index();
-      Sums left = bin < bin_count ? cells.read(bin) : Sums{0, 0, 0};
+      Sums left = cells.read(bin);
       if (first == 0) missing = shuffle_sums(left, MISSING_BIN);
       if (bin == MISSING_BIN) left = {0, 0, 0};
-      if (features[feature].subset_index == NONE) {
-        left = cells.running_sums(left) + earlier;
-        earlier = shuffle_sums(left, WARP_SIZE - 1);
-      }
+      if (features[feature].subset_index == NONE) left = cells.running_sums(left, earlier);
       if (bin >= bin_count) continue;
       // Missing values against all the others says nothing of order.
       const int direction = bin == MISSING_BIN ? 0 : feature_rules[feature].direction;
@@ -127,20 +126,21 @@ __device__ __forceinline__ Sums sum_left(const FeatureCells& cells, const Questi
 }
 
 extern "C" __global__ void __launch_bounds__(PLAN_THREADS, 1)
-plan_level(Progress* progress, Node* orders, int order_size, Node* children, int* sibling_slots,
+plan_level(Progress* progress, Node* orders, int order_size, Node* children, Sibling* siblings,
            const double* __restrict__ gains, const int* __restrict__ choices,
            const double2* __restrict__ node_gains, int feature_count, int batch_size, int max_depth,
-           i64* histograms, int slot_count, int cell_count, Split* splits, u64* split_tallies,
-           Build* builds, const Feature* __restrict__ features, int* order_subsets,
-           const FeatureRule* __restrict__ feature_rules, const Scales* __restrict__ scales) {
+           i64* histograms, int slot_count, int cell_words, int cell_count, Split* splits,
+           u64* split_tallies, Build* builds, const Feature* __restrict__ features,
+           int* order_subsets, const FeatureRule* __restrict__ feature_rules,
+           const Scales* __restrict__ scales) {
   __shared__ Sums lefts[PLAN_THREADS];
   __shared__ int missing_counts[PLAN_THREADS];
   const i64 tree = blockIdx.x, first_child = tree * 2 * batch_size;
   const Progress before = progress[tree];
   if (before.child_count == 0) return;
   const Work work = {splits + tree * batch_size, split_tallies + tree * batch_size,
-                     children + first_child, sibling_slots + first_child, builds + first_child};
-  histograms += tree * slot_count * 3 * cell_count;
+                     children + first_child, siblings + first_child, builds + first_child};
+  histograms += tree * slot_count * cell_words * cell_count;
 
   // Every warp finds the same. With no question at all, no node gains and the tree is finished.
   double level_gain;
@@ -155,9 +155,10 @@ plan_level(Progress* progress, Node* orders, int order_size, Node* children, int
   };
   for (int node = warp_index(); node < before.child_count; node += warps_in_block()) {
     if (gain_of(node) == 0.0) continue;
+    const Node& open = work.children[node];
     const FeatureCells cells =
-        open_cells(histograms, cell_count, work.children[node].slot, NO_SLOT, features[feature],
-                   work.children[node].total, scales[tree]);
+        open_cells(histograms, cell_words, cell_count, open, no_sibling(), scales[tree])
+            .at(features[feature], open.total);
     const Sums left = sum_left(cells, question);
     if (lane_index() != 0) continue;
     lefts[node] = left;
@@ -194,7 +195,7 @@ plan_level(Progress* progress, Node* orders, int order_size, Node* children, int
     const int place = index + (int)takers.before;
     if (is_open && !takes) {
       work.children[place] = node;
-      work.sibling_slots[place] = NO_SLOT;
+      work.siblings[place] = no_sibling();
     }
     const Expansion own = {takes ? orders + entry : nullptr, position, entry * SUBSET_SIZE,
                            (int)takers.before, place};

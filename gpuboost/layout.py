@@ -89,6 +89,7 @@ MISSING_KEY = 2**63 - 1  # sorts after every value
 # Fixed point
 LIMB_BITS = 17
 MAX_LIMBS = 3
+HELD_ROW_BITS = 63 - 2 * LIMB_BITS  # what a gradient's limb and a hessian's leave of a word
 QUARTILE_KEEPS_BITS = 8
 PERCENTILE_KEEPS_BITS = 4
 MEAN_KEEPS_BITS = 8
@@ -110,7 +111,9 @@ RANKED_LEVEL_ROWS = 10  # a level with fewer rows in the node is too noisy to be
 SUBSET_ROWS = 100  # the fewest rows on either side of a ranked subset
 SUBSET_SMOOTHING = 10.0  # added to the hessians of a ranked level, and to a subset's lambda
 
-# Launch shapes
+# Launch shapes and flags. A `Tuning` can give other values to those that it names.
+MOVES_GRADIENTS = 0
+PACKS_HISTOGRAMS = 1
 WARP_SIZE = 32
 ROW_THREADS = 256
 ROWS_PER_THREAD = 8
@@ -127,6 +130,7 @@ FLUSH_ROWS = 2 ** (31 - LIMB_BITS)
 DIRECT_ROWS = 64  # up to this many rows skip the shared table
 BUILD_OVERHEAD = 1024  # what one flush of the table costs, counted in rows
 MIN_SPAN = 2048  # the least work that is worth a block
+WALKED_TREES = 8  # by one thread of a score update
 TREES_IN_FLIGHT = 4  # for each thread of a prediction
 TREES_PER_PASS = TREES_IN_FLIGHT * ROW_THREADS // WARP_SIZE
 
@@ -176,6 +180,12 @@ Scales = _record(
     hessian_bits="i4",  # 0 where every hessian is one unit
 )
 
+# The totals at the last tree's scales, and whether the last tree had those of the one before.
+Guess = _record(gradient="i8", hessian="i8", was_right="i8")
+
+# The node whose histogram is to be subtracted from the parent's, if its slot is not negative.
+Sibling = _record(slot="i4", count="i4")
+
 Candidate = _record(left=Sums, bin="i4", missing_left="i4")
 
 # A node of a growing tree, with its best split.
@@ -208,8 +218,8 @@ Split = _record(
     subset="i8",  # where it starts, if the split has one
 )
 
-# A node whose histogram is to be built from its rows.
-Build = _record(offset="i8", begin="i4", count="i4", depth="i4", slot="i4")
+# A node whose histogram is to be built from `count` rows. `node_rows` decides its packing.
+Build = _record(offset="i8", node_rows="i8", begin="i4", count="i4", depth="i4", slot="i4")
 
 # The sizes of one tree's work lists. A tree with no children to search is finished.
 Progress = _record(

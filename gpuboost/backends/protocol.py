@@ -231,6 +231,16 @@ class Workspace(Protocol):
         """Waits for the device. Returns the trees and the rounds that they took, or None if one
         still grows. Rounds after the last have no effect."""
 
+    def add_trees(
+        self,
+        trees: Sequence[GrownTree],
+        first_output: int,
+        learning_rate: float,
+        others: Sequence[tuple[Walker, Array]],
+    ) -> None:
+        """Adds the trees just collected to the problem's scores, and to those of `others`, which
+        are (outputs, rows). The caller has scaled their values by `learning_rate`, and no more."""
+
 
 class Backend(Protocol):
     name: str

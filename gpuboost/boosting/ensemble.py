@@ -87,6 +87,8 @@ class Ensemble:
             self._ordered = OrderedModels(setup, self._plan, train, self._problem)
         self._workspace = backend.open_workspace(train.bins, self._problem, self._plan)
         self._grower = Grower(self._workspace, self._plan.rules)
+        self._keeps_steps = not (self._ordered or replaces_leaves(setup.params, objective))
+        self._tracked_sums = [(own.walker, own.sums) for own in self._tracked.values()]
 
     @property
     def round_count(self) -> int:
@@ -98,14 +100,16 @@ class Ensemble:
         for first in range(0, self._problem.output_count, self._workspace.tree_count):
             grown = self._grower.grow(first, key)
             with phase("update scores"):
-                if self._ordered:
+                if self._keeps_steps:
+                    self._add_steps(grown, first, learning_rate)
+                elif self._ordered:
                     self._ordered.add_trees(self._workspace, grown, first, learning_rate)
                 else:
-                    self._finish_trees(grown, first, learning_rate)
+                    self._replace_leaves(grown, first, learning_rate)
             trees += grown
         with phase("evaluate"):
-            for own in self._tracked.values():
-                own.walker.add_trees(trees, own.sums)
+            for walker, sums in () if self._keeps_steps else self._tracked_sums:
+                walker.add_trees(trees, sums)
             results = self._evaluate(self.round_count + 1)
         # One step, so that an interrupt leaves whole rounds.
         self._rounds.append(_Round(trees, results))
@@ -177,28 +181,24 @@ class Ensemble:
             every, key = np.ones(len(features.features), bool), self._key(Purpose.TREE_FEATURES)
             workspace.select_features(features.draw(every, features.tree_share, key))
 
-    def _finish_trees(self, trees: Sequence[GrownTree], first: int, learning_rate: float) -> None:
-        """Gives the trees their final values, and adds those to the training scores."""
-        backend, objective, walker = (
-            self._setup.backend,
-            self._setup.objective,
-            self._workspace.walker,
-        )
-        is_refitted = refits_leaves(self._setup.params, objective)
-        leaves = walker.find_leaves(trees[0]) if is_refitted else None
-        for output, tree in enumerate(trees, first):
+    def _add_steps(self, trees: Sequence[GrownTree], first: int, learning_rate: float) -> None:
+        """Scales the trees' Newton steps, and adds them to the scores of every set."""
+        for tree in trees:
             values = tree.nodes["value"]
-            if replaces_leaves(self._setup.params, objective):
-                values[:] = self._replaced_values(tree.nodes, output, leaves)
-            rate = 1.0 if self._averaged else learning_rate
-            values[:] = scaled_steps(values, rate, self.round_count + 1)
-        scores = self._problem.scores[first : first + len(trees)]
-        if self._averaged:
-            return
-        if leaves is None:
-            walker.add_trees(trees, scores)
-        else:
-            scores += backend.asarray(trees[0].nodes["value"].copy())[leaves]
+            values[:] = scaled_steps(values, learning_rate, self.round_count + 1)
+        self._workspace.add_trees(trees, first, learning_rate, self._tracked_sums)
+
+    def _replace_leaves(self, trees: Sequence[GrownTree], first: int, learning_rate: float) -> None:
+        """For a refit, which has one tree and adds it to the training scores, or for a forest."""
+        is_refitted = refits_leaves(self._setup.params, self._setup.objective)
+        leaves = self._workspace.walker.find_leaves(trees[0]) if is_refitted else None
+        rate = 1.0 if self._averaged else learning_rate
+        for output, tree in enumerate(trees, first):
+            values = self._replaced_values(tree.nodes, output, leaves)
+            tree.nodes["value"] = scaled_steps(values, rate, self.round_count + 1)
+        if not self._averaged:
+            steps = self._setup.backend.asarray(trees[0].nodes["value"].copy())
+            self._problem.scores[0] += steps[leaves]
 
     def _replaced_values(self, nodes: np.ndarray, output: int, leaves: Array | None) -> np.ndarray:
         setup, problem = self._setup, self._problem

@@ -128,3 +128,10 @@ def ctxSetCurrent(ctx):
         raise CUDADriverError(_INVALID_CONTEXT)
     machine.thread.device_id = contexts.get(ctx, 0)
     machine.thread.has_context = bool(ctx)
+
+
+def occupancyMaxActiveBlocksPerMultiprocessor(func, blockSize, dynamicSMemSize):
+    """By threads and dynamic shared memory. Only the real compiler knows the registers."""
+    profile = current().profile
+    by_memory = profile.shared_bytes_per_multiprocessor // max(dynamicSMemSize, 1)
+    return min(profile.threads_per_multiprocessor // blockSize, by_memory)

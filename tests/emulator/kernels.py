@@ -5,6 +5,7 @@ import functools
 import math
 import operator
 import re
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -85,6 +86,10 @@ class RawKernel:
         if not 0 <= size <= machine.profile.shared_bytes_per_block:
             raise self._error(f"{machine.profile.name} cannot give {size} bytes of shared memory")
         self._module._dynamic_shared_limits[self.name, machine.activate().id] = size
+
+    @property
+    def kernel(self):
+        return SimpleNamespace(ptr=id(self))
 
     @property
     def max_threads_per_block(self):

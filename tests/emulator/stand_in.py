@@ -43,7 +43,7 @@ CONTENTS = {
         **_take(errors, "CUDARuntimeError"),
     },
     "cupy.cuda.driver": {
-        **_take(devices, "ctxGetCurrent ctxSetCurrent"),
+        **_take(devices, "ctxGetCurrent ctxSetCurrent occupancyMaxActiveBlocksPerMultiprocessor"),
         **_take(errors, "CUDADriverError"),
     },
     "cupyx": {},

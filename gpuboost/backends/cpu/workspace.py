@@ -1,6 +1,6 @@
 """One fit's arrays on the CPU, and each boosting step over them."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -14,7 +14,7 @@ from gpuboost.backends.cpu.scan import Scanner
 from gpuboost.backends.cpu.split import SplitFinder
 from gpuboost.backends.cpu.symmetric import LevelFinder, left_to_right
 from gpuboost.backends.cpu.walk import CpuWalker
-from gpuboost.backends.protocol import Bins, Problem
+from gpuboost.backends.protocol import Array, Bins, Problem, Walker
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.layout import Loss
 from gpuboost.randomness import hash_counter
@@ -192,3 +192,13 @@ class CpuWorkspace:
             for tree in self._trees
         ]
         return grown, self._rounds
+
+    def add_trees(
+        self,
+        trees: Sequence[GrownTree],
+        first_output: int,
+        learning_rate: float,
+        others: Sequence[tuple[Walker, Array]],
+    ) -> None:
+        for walker, scores in ((self.walker, self._problem.scores), *others):
+            walker.add_trees(trees, scores[first_output : first_output + len(trees)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -106,11 +107,12 @@ class CudaBackend:
         return binning.find_sorted_gaps(self._launcher, keys, starts, zero_counts, max_bin)
 
     def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
-        least = Sizes.least(storage, row_count, output_count, plan)
+        least = Sizes.least(storage, row_count, output_count, plan, self._tuning)
         self._require_bytes(least.bins_bytes + 8 * output_count * row_count + least.workspace_bytes)
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
-        return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
+        shape = column_count, self._tuning.tile_width
+        return binning.bin_features(self._launcher, self._uploader, table, edges, *shape)
 
     def ordered_means(
         self, rows: BlockedRows, slots: Array, slot_count: int
@@ -118,12 +120,15 @@ class CudaBackend:
         return statistics.ordered_means(self._launcher, rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CudaWorkspace:
-        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan)
-        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), self._tuning)
-        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, graphs=self._tuning.graphs)
+        tuning = self._tuning
+        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
+        if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
+            least = replace(least, stores_gradients=True)
+        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
+        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, tuning)
 
     def open_walker(self, bins: Bins) -> CudaWalker:
-        return CudaWalker(self._launcher, bins)
+        return CudaWalker(self._launcher, bins, self._tuning)
 
     def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
         pairs = Records(DOUBLE2, derivatives)

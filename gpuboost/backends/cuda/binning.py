@@ -7,7 +7,7 @@ from gpuboost.backends.cuda.kernels import Launcher
 from gpuboost.backends.cuda.transfer import Uploader
 from gpuboost.backends.protocol import Array, Table
 from gpuboost.edges import Edges
-from gpuboost.layout import MAX_EDGES, MISSING_KEY, SET_SLOTS, WARP_SIZE
+from gpuboost.layout import MAX_EDGES, MISSING_KEY, SET_SLOTS
 from gpuboost.sorting import from_keys, to_keys
 from gpuboost.workers import slices
 
@@ -17,9 +17,9 @@ _MAX_LAYERS = 64
 _SET_ROWS_PER_THREAD = 32  # so that merging a block's set costs little beside filling it
 
 
-def bins_shape(row_count: int, column_count: int) -> tuple[int, int, int]:
+def bins_shape(row_count: int, column_count: int, widest_tile: int) -> tuple[int, int, int]:
     """(tiles, rows, columns in a tile). A narrow table gets a narrow tile."""
-    width = min(max(1 << (column_count - 1).bit_length(), 4), WARP_SIZE)
+    width = min(max(1 << (column_count - 1).bit_length(), 4), widest_tile)
     return -(-column_count // width), row_count, width
 
 
@@ -117,10 +117,15 @@ class _Gaps:
 
 
 def bin_features(
-    launcher: Launcher, uploader: Uploader, table: Table, edges: Edges, column_count: int
+    launcher: Launcher,
+    uploader: Uploader,
+    table: Table,
+    edges: Edges,
+    column_count: int,
+    widest_tile: int,
 ) -> Array:
     cupy = runtime.import_cupy()
-    bins = cupy.empty(bins_shape(table.shape[0], column_count), np.uint8)
+    bins = cupy.empty(bins_shape(table.shape[0], column_count, widest_tile), np.uint8)
     feature_count, tile_width = table.shape[1], bins.shape[2]
     if column_count > feature_count:
         bins.fill(0)

@@ -15,6 +15,8 @@ _USABLE_SHARE = 0.9  # of the free memory; the rest is for rounding, graphs and 
 _POOL_BYTES = 2**32  # beyond this, rebuilding a histogram now and then is the better deal
 _MAX_TREES = 32
 _LAUNCH_BOUND_CELLS = 2**22  # below this many, launches cost more than a wasted split
+_COPY_BYTES = 2**26  # a larger column-major copy would come near to doubling a fit's memory
+_PLANNER_WARPS = layout.PLAN_THREADS // layout.WARP_SIZE
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,6 +35,12 @@ class Sizes:
     ranks_rows: bool
     draws_features: bool
     symmetric: bool
+    widest_tile: int
+    stores_gradients: bool
+    packs_histograms: bool
+    moves_gradients: bool = False
+    limb_room: int = 1
+    """Limbs that are allocated. More are, once a tree needs them."""
     tree_count: int = 1
     batch_size: int = 1
     slot_count: int = 2
@@ -41,7 +49,9 @@ class Sizes:
     """Columns in the copy of those that a round has drawn; 0 for no copy."""
 
     @classmethod
-    def least(cls, storage: Storage, row_count: int, output_count: int, plan: Plan) -> "Sizes":
+    def least(
+        cls, storage: Storage, row_count: int, output_count: int, plan: Plan, tuning: Tuning
+    ) -> "Sizes":
         # A symmetric tree holds a whole level. The last one is searched, and never expanded.
         batch_size = max(plan.rules.num_leaves // 4, 1) if plan.rules.symmetric else 1
         return cls(
@@ -57,31 +67,47 @@ class Sizes:
             ranks_rows=plan.sampling is not None and plan.sampling.top_count > 0,
             draws_features=plan.features.tree_share < 1,
             symmetric=plan.rules.symmetric,
+            widest_tile=tuning.tile_width,
+            stores_gradients=tuning.stores_gradients,
+            packs_histograms=tuning.packs_histograms,
             batch_size=batch_size,
             slot_count=2 * batch_size,
         )
 
+    @property
+    def cell_words(self) -> int:
+        """The most that cells.cuh can take for a cell: two, if hessians and counts fit one."""
+        low_bits = self.limb_room * layout.LIMB_BITS + 2 * self.row_count.bit_length()
+        return 2 if self.packs_histograms and low_bits <= 63 else 3
+
     def buffers(self) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
         rows, trees, children = self.row_count, self.tree_count, 2 * self.batch_size
         table: dict[str, tuple[np.dtype | type, tuple[int, ...]]] = {
-            "derivatives": (DOUBLE2, (self.output_count, rows)),
             "sample": (layout.Sample, (1,)),
             "exponent_counts": (np.int32, (trees, 2, layout.EXPONENT_VALUES)),
             "scales": (layout.Scales, (trees,)),
             "totals": (layout.Sums, (trees,)),
-            "limbs": (INT2, (trees, layout.MAX_LIMBS, rows)),
-            "row_buffers": (np.int32, (trees, 2, rows)),
+            "guesses": (layout.Guess, (trees,)),
+            "row_buffers": (np.uint64 if self.moves_gradients else np.uint32, (trees, 2, rows)),
             "tree_keys": (np.uint64, (trees,)),
             "progress": (layout.Progress, (trees,)),
             "orders": (layout.Node, (trees, 2, self.order_size)),
             "children": (layout.Node, (trees, children)),
-            "sibling_slots": (np.int32, (trees, children)),
+            "siblings": (layout.Sibling, (trees, children)),
             "builds": (layout.Build, (trees, children)),
             "splits": (layout.Split, (trees, self.batch_size)),
             "split_tallies": (np.uint64, (trees, self.batch_size)),
-            "histograms": (np.int64, (trees, self.slot_count, 3, self.cell_count)),
+            "histograms": (np.int64, (trees, self.slot_count, self.cell_words, self.cell_count)),
             "grown": (layout.GrownNode, (trees, 2 * self.order_size + 1)),
         }
+        if self.stores_gradients:
+            table["derivatives"] = (DOUBLE2, (self.output_count, rows))
+        elif self.output_count > 1:
+            table["normalisers"] = (DOUBLE2, (rows,))
+        if planes := self.limb_room - self.moves_gradients:
+            table["limbs"] = (INT2, (trees, planes, rows))
+        if children > 2 * _PLANNER_WARPS and not self.symmetric:
+            table["gaps"] = (np.int32, (trees, children))
         if self.symmetric:
             table["node_gains"] = (DOUBLE2, (trees, children, self.cell_count))
             table["gains"] = (np.float64, (trees, self.feature_count))
@@ -107,13 +133,18 @@ class Sizes:
         if self.drawn_count:
             table["drawn_columns"] = (np.int32, (self.drawn_count,))
             table["drawn_cells"] = (np.int32, (self.drawn_count, layout.BYTE_VALUES))
-            table["drawn_bins"] = (np.uint8, bins_shape(rows, self.drawn_count))
+            table["drawn_bins"] = (np.uint8, self.tiled(self.drawn_count))
         if self.column_copy:
             table["columns"] = (np.uint8, (self.column_count, rows))
         return {name: (np.dtype(dtype), shape) for name, (dtype, shape) in table.items()}
 
+    def tiled(self, column_count: int) -> tuple[int, int, int]:
+        return bins_shape(self.row_count, column_count, self.widest_tile)
+
     @property
     def workspace_bytes(self) -> int:
+        """With all the limbs that a tree may come to need."""
+        buffers = replace(self, limb_room=layout.MAX_LIMBS).buffers()
         sample_rows = 4 * self.row_count
         storage = (
             layout.Feature.itemsize + layout.FeatureRule.itemsize
@@ -121,31 +152,40 @@ class Sizes:
         return (
             sample_rows
             + storage
-            + sum(dtype.itemsize * math.prod(shape) for dtype, shape in self.buffers().values())
+            + sum(dtype.itemsize * math.prod(shape) for dtype, shape in buffers.values())
         )
 
     @property
     def bins_bytes(self) -> int:
         # The entries exist twice while their parts are joined.
         listed = 8 * self.entry_count + 12 * self.row_count if self.entry_count else 0
-        return math.prod(bins_shape(self.row_count, self.column_count)) + listed
+        return math.prod(self.tiled(self.column_count)) + listed
 
 
 def choose_sizes(least: Sizes, plan: Plan, free_bytes: int, tuning: Tuning) -> Sizes:
     """Spends memory first on one tree's histograms, then on copies of bins, then on more trees."""
     rules, room = plan.rules, free_bytes * _USABLE_SHARE
-    pool_slots = max(_POOL_BYTES // (24 * least.cell_count), 2)
+    pool_slots = max(_POOL_BYTES // (8 * least.cell_words * least.cell_count), 2)
     sizes = least if rules.symmetric else _with_pool(least, rules, pool_slots, room, tuning)
 
     copied = replace(sizes, column_copy=True)
-    if tuning.column_copy or (tuning.column_copy is None and copied.workspace_bytes <= room):
+    is_cheap = least.row_count * least.column_count <= _COPY_BYTES
+    if tuning.column_copy or (
+        tuning.column_copy is None and is_cheap and copied.workspace_bytes <= room
+    ):
         sizes = copied
 
     drawn = replace(sizes, drawn_count=min(plan.features.most_drawn, least.column_count))
-    tiles, _, width = bins_shape(1, drawn.drawn_count)
-    is_smaller = tiles * width < math.prod(bins_shape(1, least.column_count))
+    is_smaller = math.prod(least.tiled(drawn.drawn_count)) < math.prod(
+        least.tiled(least.column_count)
+    )
     if is_smaller and drawn.workspace_bytes <= room:
         sizes = drawn
+
+    # Moving costs 8 bytes for a partitioned row, and saves a sector for each tile of a summed one.
+    tiles, _, _ = least.tiled(sizes.drawn_count or least.column_count)
+    moves = tiles > 1 if tuning.moves_gradients is None else tuning.moves_gradients
+    sizes = replace(sizes, moves_gradients=moves and least.row_count <= 2**layout.HELD_ROW_BITS)
 
     tree_count = min(least.output_count, tuning.tree_count or _MAX_TREES)
     tree_count = min(tree_count, max(pool_slots // sizes.slot_count, 1))
@@ -159,9 +199,12 @@ def _with_pool(
     least: Sizes, rules: TreeRules, pool_slots: int, room: float, tuning: Tuning
 ) -> Sizes:
     """The largest batch and pool of histograms that are of use, and that fit."""
+    # The nodes whose children must be leaves are never expanded.
+    most_waiting = min(rules.num_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 32))
     batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
-    # At most half the nodes of a tree wait for expansion, so this many never forces a rebuild.
-    slot_count = tuning.histogram_slots or min(rules.num_leaves // 2 + batch_size + 1, pool_slots)
+    batch_size = min(batch_size, most_waiting)
+    # This many never forces a rebuild.
+    slot_count = tuning.histogram_slots or min(most_waiting + batch_size + 1, pool_slots)
     if not tuning.histogram_slots:
         slot_count = max(slot_count, min(2 * batch_size, pool_slots))
     while True:
@@ -173,8 +216,8 @@ def _with_pool(
 
 def _batch_size(sizes: Sizes, rules: TreeRules) -> int:
     """Larger batches take fewer rounds, but try more splits that the tree then drops."""
-    drops_none = rules.depthwise or rules.num_leaves == 2**rules.max_depth
+    drops_few = rules.depthwise or rules.num_leaves >= 0.75 * 2 ** min(rules.max_depth, 32)
     work = sizes.row_count * sizes.column_count + sizes.entry_count + sizes.cell_count
-    if drops_none or work < _LAUNCH_BOUND_CELLS:
+    if drops_few or work < _LAUNCH_BOUND_CELLS:
         return rules.num_leaves // 2
     return min(max((rules.num_leaves + 1) // 8, 8), rules.num_leaves // 2)

@@ -12,9 +12,6 @@ from gpuboost.backends.cuda import runtime, source
 from gpuboost.backends.protocol import Array
 from gpuboost.layout import ROW_THREADS
 
-# Enough blocks of ROW_THREADS to fill a multiprocessor. Kernels loop over what is left.
-_BLOCKS_PER_MULTIPROCESSOR = 8
-
 
 @dataclass(frozen=True)
 class Records:
@@ -36,16 +33,22 @@ def upload_records(records: np.ndarray) -> Records:
 
 
 @cache
-def _module(file: str) -> Any:
-    return runtime.import_cupy().RawModule(
-        code=source.assemble(file), options=source.COMPILER_OPTIONS
-    )
+def _module(code: str) -> Any:
+    return runtime.import_cupy().RawModule(code=code, options=source.COMPILER_OPTIONS)
 
 
 @cache
-def load_kernel(card: int, file: str, name: str) -> Any:
+def load_kernel(card: int, file: str, name: str, constants: source.Constants = ()) -> Any:
     """Call it with `card` current: a kernel's handle and attributes belong to one card."""
-    return _module(file).get_function(name)
+    return _module(source.assemble(file, constants)).get_function(name)
+
+
+def _prepared(card: int, kernel: str, shared_bytes: int, constants: source.Constants) -> Any:
+    loaded = load_kernel(card, *kernel.split("."), constants)
+    if shared_bytes:
+        # The card's whole limit, since another thread's fit may need more than this one.
+        loaded.max_dynamic_shared_size_bytes = runtime.Limits.of(card).shared_bytes
+    return loaded
 
 
 class Launch:
@@ -63,14 +66,12 @@ class Launch:
         threads: int,
         arguments: Mapping[str, Any],
         shared_bytes: int = 0,
+        constants: source.Constants = (),
     ) -> None:
         file, self.name = kernel.split(".")
         if min(grid) < 1:
             raise ValueError(f"{self.name} cannot run on the grid {grid}.")
-        self._kernel = load_kernel(card, file, self.name)
-        if shared_bytes:
-            # The card's whole limit, since another thread's fit may need more than this one.
-            self._kernel.max_dynamic_shared_size_bytes = runtime.Limits.of(card).shared_bytes
+        self._kernel = _prepared(card, kernel, shared_bytes, constants)
         self._shape = grid, (threads,)
         self._shared_bytes = shared_bytes
         self._types = source.signatures(file)[self.name]
@@ -120,6 +121,13 @@ class Launcher:
 
     card: int
     limits: runtime.Limits
+    constants: source.Constants = ()
+
+    def resident_blocks(self, kernel: str, threads: int, shared_bytes: int = 0) -> int:
+        """How many blocks a multiprocessor can run at once, by their registers and memory."""
+        handle = _prepared(self.card, kernel, shared_bytes, self.constants).kernel.ptr
+        driver = runtime.import_cupy().cuda.driver
+        return int(driver.occupancyMaxActiveBlocksPerMultiprocessor(handle, threads, shared_bytes))
 
     def over(
         self,
@@ -130,11 +138,19 @@ class Launcher:
         layers: int = 1,
         per_thread: int = 1,
         threads: int = ROW_THREADS,
+        shared_bytes: int = 0,
     ) -> Launch:
-        """For a kernel that strides over up to `thread_count` items, in each of `layers`."""
-        wanted = -(-thread_count // (threads * per_thread))
-        blocks = min(wanted, _BLOCKS_PER_MULTIPROCESSOR * self.limits.multiprocessors)
-        return Launch(self.card, kernel, (blocks, layers), threads, arguments)
+        """For a kernel that strides over up to `thread_count` items, in each of `layers`.
+
+        A layer has no more blocks than run at once, so none is left over for a second wave.
+        """
+        blocks = -(-thread_count // (threads * per_thread))
+        if blocks > (multiprocessors := self.limits.multiprocessors):
+            resident = self.resident_blocks(kernel, threads, shared_bytes)
+            blocks = min(blocks, resident * multiprocessors)
+        return self.blocks(
+            kernel, blocks, arguments, layers=layers, threads=threads, shared_bytes=shared_bytes
+        )
 
     def blocks(
         self,
@@ -146,4 +162,5 @@ class Launcher:
         threads: int = ROW_THREADS,
         shared_bytes: int = 0,
     ) -> Launch:
-        return Launch(self.card, kernel, (block_count, layers), threads, arguments, shared_bytes)
+        grid = block_count, layers
+        return Launch(self.card, kernel, grid, threads, arguments, shared_bytes, self.constants)

@@ -1,7 +1,7 @@
 """Allocates a fit's device buffers, and shapes the launches over them."""
 
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,11 @@ from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.budget import Sizes
 from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate, upload_records
 from gpuboost.backends.protocol import Problem, Storage
-from gpuboost.backends.rules import Plan
+from gpuboost.backends.rules import Plan, Tuning
 
 _OPTIONAL_BUFFERS = "amplified priorities in_tree candidate_subsets order_subsets grown_subsets"
+_OPTIONAL_BUFFERS += " derivatives normalisers limbs gaps"
+_QUANTISED_ROWS = 2  # for a thread, where they are too few to fill the card
 
 
 def problem_arguments(problem: Problem) -> dict[str, Any]:
@@ -37,19 +39,21 @@ def allocate_arguments(
     categorical_features = np.flatnonzero(storage.features["subset_index"] != layout.NONE)
     arguments: dict[str, Any] = {
         **bins,
-        **asdict(sizes),
-        **asdict(plan.rules),
-        **(asdict(plan.sampling) if plan.sampling else {}),
+        **vars(sizes),
+        **vars(plan.rules),
+        **(vars(plan.sampling) if plan.sampling else {}),
         **problem_arguments(problem),
         "feature_rules": upload_records(plan.features.features),
         "feature_groups": None if groups is None else cupy.asarray(groups),
         "group_words": 0 if groups is None else groups.shape[1],
+        "cell_words": sizes.cell_words,
+        "limits_nodes": plan.features.limits_nodes,
         "node_share": plan.features.node_share,
         "categorical_features": cupy.asarray(categorical_features.astype(np.int32)),
         "lane_bits": min(int(storage.entries_per_row / 2).bit_length(), 5),
         "table_height": table_height,
         "table_planes": min(launcher.limits.shared_bytes // plane_bytes, 3),
-        "sample_rows": cupy.arange(sizes.row_count, dtype=np.int32),
+        "sample_rows": cupy.arange(sizes.row_count, dtype=np.int32) if sizes.samples_rows else None,
         **dict.fromkeys(_OPTIONAL_BUFFERS.split()),
         **{name: allocate(dtype, shape) for name, (dtype, shape) in sizes.buffers().items()},
     }
@@ -60,6 +64,8 @@ def allocate_arguments(
         )
 
     arguments["exponent_counts"].fill(0)
+    for name in ("scales", "guesses", "grown"):
+        arguments[name].storage.fill(0)
     if sizes.ranks_rows:
         arguments["digit_counts"].fill(0)
     every_row = np.zeros(1, layout.Sample)
@@ -71,10 +77,20 @@ def allocate_arguments(
     return arguments | {"split_bins": arguments["columns"], "split_width": 1}
 
 
+def with_constants(launcher: Launcher, sizes: Sizes, tuning: Tuning) -> Launcher:
+    """For the kernels that are compiled with the choices of `tuning` and of `sizes`."""
+    names = "rows_in_flight histogram_threads histogram_blocks direct_rows build_overhead"
+    names += " min_span search_blocks packs_histograms"
+    choices = {name: getattr(tuning, name) for name in names.split()}
+    choices["moves_gradients"] = sizes.moves_gradients
+    return replace(launcher, constants=tuple((n.upper(), int(v)) for n, v in choices.items()))
+
+
 def tree_launches(
     launcher: Launcher,
     sizes: Sizes,
     plan: Plan,
+    tuning: Tuning,
     arguments: dict[str, Any],
     histogram_arguments: dict[str, Any],
 ) -> dict[str, Launch]:
@@ -83,7 +99,7 @@ def tree_launches(
     per_thread = layout.ROWS_PER_THREAD
     histogram_arguments = arguments | histogram_arguments
     tiles, multiprocessors = histogram_arguments["bins"].shape[0], launcher.limits.multiprocessors
-    built_rows = rows + sizes.batch_size * layout.BUILD_OVERHEAD
+    built_rows = rows + sizes.batch_size * tuning.build_overhead
     table_bytes = 4 * layout.WARP_SIZE * arguments["table_planes"] * arguments["table_height"]
     planner = "symmetric.plan_level" if sizes.symmetric else "plan.plan_round"
 
@@ -91,28 +107,36 @@ def tree_launches(
         return launcher.over(kernel, items, arguments, layers=trees, per_thread=per_thread, **shape)
 
     launches = [
-        launcher.over("gradients.compute_gradients", rows, arguments),
-        per_tree("quantise.count_exponents", rows, per_thread),
+        per_tree("quantise.count_exponents", rows, _QUANTISED_ROWS),
         launcher.blocks("quantise.choose_scales", trees, arguments),
-        per_tree("quantise.quantise_rows", rows, per_thread),
+        per_tree("quantise.quantise_rows", rows, _QUANTISED_ROWS),
         launcher.blocks("plan.start_trees", 1, arguments, threads=layout.WARP_SIZE),
         per_tree(
             "partition.partition_rows", rows + sizes.batch_size * layout.CHUNK_ROWS, per_thread
         ),
         per_tree(
             "histogram.clear_histograms",
-            sizes.batch_size * max(3 * sizes.cell_count // 2, layout.CHUNK_ROWS),
+            sizes.batch_size * max(sizes.cell_count // 2, layout.CHUNK_ROWS),
             per_thread,
         ),
         launcher.blocks(planner, trees, arguments, threads=layout.PLAN_THREADS),
         launcher.blocks("leaves.finish_trees", trees, arguments),
     ]
+    if sizes.stores_gradients:
+        launches.append(launcher.over("gradients.compute_gradients", rows, arguments))
+    if arguments["normalisers"] is not None:
+        launches.append(launcher.over("gradients.normalise_rows", rows, arguments))
+    if arguments["gaps"] is not None:
+        blocks = -(-children * layout.WARP_SIZE // layout.SEARCH_THREADS)
+        shape = {"layers": trees, "threads": layout.SEARCH_THREADS}
+        launches.append(launcher.blocks("plan.place_children", blocks, arguments, **shape))
     if tiles:
-        block_count = min(-(-tiles * built_rows * trees // layout.MIN_SPAN), multiprocessors)
-        shape = {"threads": layout.HISTOGRAM_THREADS, "shared_bytes": table_bytes}
-        launches.append(
-            launcher.blocks("histogram.build_histograms", block_count, histogram_arguments, **shape)
-        )
+        kernel = "histogram.build_histograms"
+        shape = {"threads": tuning.histogram_threads, "shared_bytes": table_bytes}
+        resident = min(launcher.resident_blocks(kernel, **shape), tuning.histogram_blocks)
+        spans = -(-tiles * built_rows * trees // tuning.min_span)
+        blocks = min(spans, resident * multiprocessors)
+        launches.append(launcher.blocks(kernel, blocks, histogram_arguments, **shape))
     if arguments["entries"] is not None:
         launches.append(per_tree("entries.add_entries", built_rows << arguments["lane_bits"]))
     # Each has a warp for so many items.

@@ -31,8 +31,12 @@ C_TYPES: dict[str, np.dtype] = {
 }
 
 
+Constants = tuple[tuple[str, int], ...]
+"""Other values for some of `layout`'s constants."""
+
+
 @cache
-def assemble(file: str) -> str:
+def assemble(file: str, constants: Constants = ()) -> str:
     """One self-contained text, because CuPy's disk cache does not look into included files."""
     text = _read(f"{file}.cu")
 
@@ -40,7 +44,10 @@ def assemble(file: str) -> str:
         next_line = text.count("\n", 0, match.end()) + 2
         return f'#line 1 "{match[1]}"\n{_read(match[1])}#line {next_line} "{file}.cu"'
 
-    return f'{_prelude()}#line 1 "{file}.cu"\n' + re.sub(r'#include "(.+)"', include, text)
+    body = re.sub(r'#include "(.+)"', include, text)
+    # A file that does not use a constant keeps its text, and so is not compiled again.
+    used = {name: value for name, value in constants if name in body}
+    return f'{_prelude(used)}#line 1 "{file}.cu"\n{body}'
 
 
 @cache
@@ -61,7 +68,7 @@ def _read(name: str) -> str:
     return (KERNEL_FOLDER / name).read_text(encoding="utf-8")
 
 
-def _prelude() -> str:
+def _prelude(constants: dict[str, int]) -> str:
     """`layout` in C++."""
     lines = [
         "typedef unsigned char u8;",
@@ -73,7 +80,7 @@ def _prelude() -> str:
         if isinstance(item, EnumMeta):
             lines += [_constant(f"{name.upper()}_{m.name}", m.value) for m in item]  # type: ignore[var-annotated]
         elif name.isupper():
-            lines.append(_constant(name, item))
+            lines.append(_constant(name, constants.get(name, item)))
     type_names = {dtype: name for name, dtype in C_TYPES.items()}
     for name, record in _RECORDS.items():
         members = " ".join(f"{type_names[record[field]]} {field};" for field in record.names or ())

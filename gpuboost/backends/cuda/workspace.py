@@ -1,6 +1,8 @@
 """One fit's device buffers, and the launches of each boosting step over them."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -8,13 +10,20 @@ from gpuboost import layout
 from gpuboost.backends.cuda import ranking, runtime
 from gpuboost.backends.cuda.budget import Sizes
 from gpuboost.backends.cuda.columns import DrawnColumns
-from gpuboost.backends.cuda.kernels import Launcher
-from gpuboost.backends.cuda.launches import allocate_arguments, radix_selection, tree_launches
+from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate
+from gpuboost.backends.cuda.launches import (
+    allocate_arguments,
+    radix_selection,
+    tree_launches,
+    with_constants,
+)
 from gpuboost.backends.cuda.transfer import pinned_array
 from gpuboost.backends.cuda.walk import CudaWalker
-from gpuboost.backends.protocol import Array, Bins, Problem
-from gpuboost.backends.rules import Plan
+from gpuboost.backends.protocol import Array, Bins, Problem, Walker
+from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.tree import GrownTree
+
+_NO_SUBSETS = np.empty((0, layout.SUBSET_SIZE), np.int32)
 
 
 class CudaWorkspace:
@@ -27,32 +36,37 @@ class CudaWorkspace:
         bins: Bins,
         problem: Problem,
         plan: Plan,
-        *,
-        graphs: bool,
+        tuning: Tuning,
     ) -> None:
         self.tree_count, self.batch_size = sizes.tree_count, sizes.batch_size
-        self._launcher, self._problem, self._sizes, self._graphs = launcher, problem, sizes, graphs
-        self._first_output = 0
-        self.walker = CudaWalker(launcher, bins)
+        self._launcher, self._problem, self._sizes = launcher, problem, sizes
+        self._plan, self._tuning = plan, tuning
+        self._first_output = self._random_key = 0
+        self.walker = CudaWalker(launcher, bins, tuning)
+        self._walks: dict[Walker, Launch] = {}
         self.arguments = allocate_arguments(
             launcher, sizes, bins.storage, self.walker.arguments, problem, plan
         )
         self._drawn = DrawnColumns(launcher, bins.storage, self.arguments)
-        self._launches = tree_launches(
-            launcher, sizes, plan, self.arguments, self._drawn.histogram_arguments
-        )
+        self._make_launches()
         self._progress = pinned_array(layout.Progress, sizes.tree_count)
         self._grown = pinned_array(layout.GrownNode, sizes.tree_count * (2 * sizes.order_size + 1))
         subset_count = sizes.tree_count * sizes.order_size if sizes.categorical_count else 1
         self._subsets = pinned_array(np.dtype(np.int32), subset_count * layout.SUBSET_SIZE)
+        self._copies = [
+            (self.arguments[name].storage, host.view(np.uint8))
+            for name, host in (("progress", self._progress), ("grown", self._grown))
+        ]
+        if sizes.categorical_count:
+            self._copies.append((self.arguments["grown_subsets"].reshape(-1), self._subsets))
         if sizes.ranks_rows:
-            self._find_threshold = self.record(radix_selection(launcher, self.arguments))
+            self._find_threshold = self._capture(radix_selection(launcher, self.arguments))
 
     def compute_gradients(self) -> None:
         if self._problem.loss == layout.Loss.LAMBDARANK:
             ranking.compute_gradients(self._launcher, self._problem, self.arguments["derivatives"])
         else:
-            self._launches["compute_gradients"]()
+            self._run("compute_gradients", "normalise_rows")
 
     def set_gradients(self, gradients: Array, hessians: Array) -> None:
         pairs = self.arguments["derivatives"].storage.view(np.float64).reshape(*gradients.shape, 2)
@@ -70,7 +84,7 @@ class CudaWorkspace:
     def sampled_rows(self) -> tuple[Array, Array | None]:
         rows, row_count = self.arguments["sample_rows"], self._sizes.row_count
         if not self._sizes.samples_rows:
-            return rows, None
+            return runtime.import_cupy().arange(row_count, dtype=np.int32), None
         (sample,) = self.arguments["sample"].storage.get().view(layout.Sample)
         kept, size = divmod(int(sample["tally"]), 2**32)
         if kept == size:
@@ -83,10 +97,15 @@ class CudaWorkspace:
         self._drawn.select(in_tree)
 
     def start_trees(self, first_output: int, random_key: int) -> None:
-        self._first_output = first_output
-        for kernel in ("count_exponents", "choose_scales", "quantise_rows"):
-            self._launches[kernel](first_output=first_output)
-        self._launches["start_trees"](first_output=first_output, random_key=random_key)
+        self._first_output, self._random_key = first_output, random_key
+        if self._plan.features.node_share < 1:  # only then is the key used, and a graph fixes it
+            _start(self._launches, first_output, random_key)
+            return
+        if first_output not in self._starts:
+            self._starts[first_output] = self._capture(
+                partial(_start, self._launches, first_output)
+            )
+        self._starts[first_output]()
 
     def partition_rows(self) -> None:
         self._launches["partition_rows"]()
@@ -99,10 +118,88 @@ class CudaWorkspace:
         self._run("limit_features")
 
     def plan_round(self) -> None:
-        self._run("plan_round", "plan_level")
+        self._run("place_children", "plan_round", "plan_level")
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
-        if not self._graphs:
+        replay, limb_room = self._capture(steps), self._sizes.limb_room
+
+        def run() -> None:
+            nonlocal replay, limb_room
+            if limb_room != self._sizes.limb_room:
+                replay, limb_room = self._capture(steps), self._sizes.limb_room
+            replay()
+
+        return run
+
+    def collect_trees(self) -> tuple[list[GrownTree], int] | None:
+        self._launches["finish_trees"]()
+        for source, host in self._copies:
+            source.get(out=host, blocking=False)
+        runtime.import_cupy().cuda.get_current_stream().synchronize()
+        in_use = min(self.tree_count, self._sizes.output_count - self._first_output)
+        rounds = self._progress["rounds"].tolist()[:in_use]
+        if not all(rounds):
+            self._add_limb()
+            self.start_trees(self._first_output, self._random_key)
+            return None
+        if any(self._progress["child_count"].tolist()):
+            return None
+        split_counts = self._progress["node_count"].tolist()[:in_use]
+        return [self._tree(*own) for own in enumerate(split_counts)], max(rounds)
+
+    def add_trees(
+        self,
+        trees: Sequence[GrownTree],
+        first_output: int,
+        learning_rate: float,
+        others: Sequence[tuple[Walker, Array]],
+    ) -> None:
+        """The trees are still on the card, so nothing is uploaded."""
+        for walker, scores in ((self.walker, self._problem.scores), *others):
+            if walker not in self._walks:
+                assert isinstance(walker, CudaWalker)
+                given = {"nodes": self.arguments["grown"], "leaves": None}
+                given["subsets"] = self.arguments["grown_subsets"]
+                node_count = 2 * self._sizes.order_size + 1
+                self._walks[walker] = walker.prepare(node_count, self.tree_count, given)
+            self._walks[walker](
+                tree_count=len(trees),
+                first_output=first_output,
+                learning_rate=learning_rate,
+                scores=scores,
+            )
+
+    def _tree(self, tree: int, split_count: int) -> GrownTree:
+        first = tree * (2 * self._sizes.order_size + 1)
+        # As bytes, since NumPy copies records field by field.
+        own = self._grown[first : first + 2 * split_count + 1].view(np.uint8)
+        nodes = own.copy().view(layout.GrownNode)
+        if not self._sizes.categorical_count:
+            return GrownTree(nodes, _NO_SUBSETS)
+        splits = tree * self._sizes.order_size + nodes["left"][nodes["bin"] == layout.SUBSET] // 2
+        return GrownTree(nodes, self._subsets.reshape(-1, layout.SUBSET_SIZE)[splits])
+
+    def _make_launches(self) -> None:
+        launcher = with_constants(self._launcher, self._sizes, self._tuning)
+        drawn = self._drawn.histogram_arguments
+        self._launches = tree_launches(
+            launcher, self._sizes, self._plan, self._tuning, self.arguments, drawn
+        )
+        self._starts: dict[int, Callable[[], None]] = {}
+
+    def _add_limb(self) -> None:
+        """Most fits never need a second one. The budget has left room for them all."""
+        self._sizes = sizes = replace(self._sizes, limb_room=self._sizes.limb_room + 1)
+        self._launches, self._starts = {}, {}  # which hold the old buffers
+        self.arguments.update(
+            limbs=None, histograms=None, limb_room=sizes.limb_room, cell_words=sizes.cell_words
+        )
+        buffers = sizes.buffers()
+        self.arguments.update({name: allocate(*buffers[name]) for name in ("histograms", "limbs")})
+        self._make_launches()
+
+    def _capture(self, steps: Callable[[], None]) -> Callable[[], None]:
+        if not self._tuning.graphs:
             return steps
         stream = runtime.import_cupy().cuda.get_current_stream()
         stream.begin_capture()
@@ -110,28 +207,16 @@ class CudaWorkspace:
             steps()
         finally:
             graph = stream.end_capture()
-        return lambda: graph.launch(stream)
-
-    def collect_trees(self) -> tuple[list[GrownTree], int] | None:
-        self._launches["finish_trees"]()
-        for name, host in (("progress", self._progress), ("grown", self._grown)):
-            self.arguments[name].storage.get(out=host.view(np.uint8), blocking=False)
-        if self._sizes.categorical_count:
-            self.arguments["grown_subsets"].reshape(-1).get(out=self._subsets, blocking=False)
-        runtime.import_cupy().cuda.get_current_stream().synchronize()
-        if self._progress["child_count"].any():
-            return None
-        in_use = min(self.tree_count, self._sizes.output_count - self._first_output)
-        grown = self._grown.reshape(self.tree_count, -1)
-        subsets, trees = self._subsets.reshape(-1, layout.SUBSET_SIZE), []
-        for tree, split_count in enumerate(self._progress["node_count"][:in_use]):
-            nodes = grown[tree, : 2 * split_count + 1].copy()
-            splits = nodes["left"][nodes["bin"] == layout.SUBSET] // 2
-            trees.append(GrownTree(nodes, subsets[tree * self._sizes.order_size + splits]))
-        return trees, int(self._progress["rounds"].max())
+        return partial(graph.launch, stream)
 
     def _run(self, *kernels: str) -> None:
         """Leaves out those that this fit has no work for."""
         for kernel in kernels:
             if kernel in self._launches:
                 self._launches[kernel]()
+
+
+def _start(launches: dict[str, Launch], first_output: int, random_key: int = 0) -> None:
+    for kernel in ("count_exponents", "choose_scales", "quantise_rows"):
+        launches[kernel](first_output=first_output)
+    launches["start_trees"](first_output=first_output, random_key=random_key)
