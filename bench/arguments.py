@@ -1,5 +1,6 @@
 """Types for command-line arguments."""
 
+import math
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Iterable
 
@@ -8,6 +9,12 @@ def positive(text: str) -> int:
     if int(text) < 1:
         raise ArgumentTypeError(f"must be at least 1, got {text}")
     return int(text)
+
+
+def positive_number(text: str) -> float:
+    if not 0 < float(text) < math.inf:
+        raise ArgumentTypeError(f"must be above 0 and finite, got {text}")
+    return float(text)
 
 
 def add_choice(parser: ArgumentParser, flag: str, names: Iterable[str]) -> None:

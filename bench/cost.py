@@ -1,14 +1,18 @@
-"""The time and the peak memory of one call, each in a process of its own. Linux only."""
+"""Peak memory, and the cost of one call in a process of its own. Linux only."""
 
 import ctypes
 import multiprocessing
 import re
+import threading
 import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+
+_POLL_SECONDS = 0.0005
 
 
 @dataclass(frozen=True)
@@ -31,12 +35,49 @@ def cost_of(prepare: Callable[..., Callable[[], Any]], *arguments: Any) -> Cost:
 
 def _measure(prepare: Callable[..., Callable[[], Any]], arguments: tuple[Any, ...]) -> Cost:
     call = prepare(*arguments)
-    ctypes.CDLL(None).malloc_trim(0)  # or the call would reuse freed memory unseen
-    Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
-    before, start = _status_bytes("VmRSS"), time.perf_counter()
-    result = call()
-    seconds, peak = time.perf_counter() - start, _status_bytes("VmHWM")
-    return Cost(seconds, peak - before, peak, str(result))
+    with HostPeak() as memory:
+        start = time.perf_counter()
+        result = call()
+        seconds = time.perf_counter() - start
+    return Cost(seconds, memory.added_bytes, memory.peak_bytes, str(result))
+
+
+class HostPeak:
+    """The most resident memory within a `with` block, above what there was at its start."""
+
+    def __enter__(self) -> Self:
+        ctypes.CDLL(None).malloc_trim(0)  # or freed memory would be reused unseen
+        Path("/proc/self/clear_refs").write_text("5")  # forgets the peak so far
+        self._before = _status_bytes("VmRSS")
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.peak_bytes = _status_bytes("VmHWM")
+        self.added_bytes = self.peak_bytes - self._before
+
+
+class DevicePeak:
+    """The most of a card's memory within a `with` block, above what was in use when this was made.
+
+    A thread asks the driver, which counts every library's memory alike.
+    """
+
+    def __init__(self) -> None:
+        self._memory_info = import_module("cupy").cuda.runtime.memGetInfo
+        self._free_before, self.added_bytes = self._memory_info()[0], 0
+
+    def __enter__(self) -> None:
+        self.added_bytes, self._done = 0, threading.Event()
+        self._watcher = threading.Thread(target=self._watch)
+        self._watcher.start()
+
+    def __exit__(self, *_: object) -> None:
+        self._done.set()
+        self._watcher.join()
+
+    def _watch(self) -> None:
+        while not self._done.wait(_POLL_SECONDS):
+            self.added_bytes = max(self.added_bytes, self._free_before - self._memory_info()[0])
 
 
 def _status_bytes(name: str) -> int:

@@ -10,7 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost.backends import selection
+from gpuboost.backends import rules, selection
 from gpuboost.backends.cuda import runtime, source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
@@ -20,6 +20,13 @@ from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.grower import Grower
 from gpuboost.data import cuts
 from gpuboost.layout import LEAF, LIMB_BITS
+
+SWEEP = rules.SWEEP
+
+
+def tuned(**choices: Any) -> AbstractContextManager[Any]:
+    """Fits on a GPU get `Tuning(**choices)`."""
+    return patch.object(selection, "CudaBackend", partial(CudaBackend, tuning=Tuning(**choices)))
 
 
 @contextmanager
@@ -183,14 +190,14 @@ def watched_growth(watcher: GrowthWatcher) -> Iterator[None]:
 
 def _report_roots(workspace: Any, watcher: GrowthWatcher) -> None:
     rows = np.sort(workspace.sampled_rows()[0].get())
-    for tree in np.flatnonzero(_read(workspace.arguments["progress"])["child_count"]):
+    for tree in np.flatnonzero(_read(workspace.arguments["progress"])["child_count"]).tolist():
         watcher.add_root(rows, _widths(workspace.arguments, tree))
 
 
 def _report_splits(arguments: dict[str, Any], watcher: GrowthWatcher) -> None:
     counts = _read(arguments["progress"])["split_count"]
     splits = _read(arguments["splits"]).reshape(len(counts), -1)
-    for tree in np.flatnonzero(counts):
+    for tree in np.flatnonzero(counts).tolist():
         widths = _widths(arguments, tree)
         for split in splits[tree, : counts[tree]]:
             buffer = arguments["row_buffers"][tree, (split["depth"] + 1) % 2]

@@ -1,11 +1,20 @@
-"""Tables as text."""
+"""Tables as text. The first row has the headings."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+
+
+def format_table(rows: Iterable[Sequence[str]]) -> str:
+    return "\n".join(_lines(rows))
 
 
 def print_table(rows: Iterable[Sequence[str]]) -> None:
-    """The first row has the headings. Each row is printed as soon as it is ready."""
+    """Each row is printed as soon as it is ready."""
+    for line in _lines(rows):
+        print(line, flush=True)
+
+
+def _lines(rows: Iterable[Sequence[str]]) -> Iterator[str]:
     for number, row in enumerate(rows):
-        print(f"| {' | '.join(row)} |", flush=True)
+        yield f"| {' | '.join(row)} |"
         if number == 0:
-            print("|---" * len(row) + "|")
+            yield "|---" * len(row) + "|"

@@ -4,25 +4,24 @@ import argparse
 import statistics
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from importlib import import_module
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
+import gpuboost
 from bench.arguments import positive
+from bench.counts import RoundCounter, emulated
+from bench.markdown import print_table
 from bench.synthetic import Shape, generate
 from bench.tables import Table
 from gpuboost import (
     Callback,
-    GPUBoostClassifier,
-    GPUBoostRanker,
-    GPUBoostRegressor,
     LearningRate,
-    TrainingState,
 )
 
 _QUERY_ROWS = 50
+_SHARES = (0.5, 0.75, 0.9, 0.97)
 _HELD_OUT = {"validation_fraction": 0.1}
 _TIMED_SIZES = {"rows": 1_000_000, "rounds": 100}
 _COUNTED_SIZES = {"rows": 20_000, "rounds": 5}
@@ -32,7 +31,7 @@ _COUNTED_SIZES = {"rows": 20_000, "rounds": 5}
 class Option:
     parameters: dict[str, Any] = field(default_factory=dict)
     task: str = "numbers"
-    """'numbers', 'rates', 'classes' or 'ranking'."""
+    """'numbers', 'rates', 'classes', 'multiclass' or 'ranking'."""
     callbacks: Sequence[Callback] = ()
 
 
@@ -77,21 +76,26 @@ def options_for(features: int) -> dict[str, Option]:
     }
 
 
-class _Fit:
+def table_for(task: str, table: Table) -> Table:
     """Every task has the same features, and a target that rises with the table's."""
+    if task == "rates":
+        return replace(table, y=np.ceil(np.exp(table.y / 2)))
+    if task == "classes":
+        return replace(table, y=table.y > np.quantile(table.y, 0.7), classes=2)
+    if task == "multiclass":
+        return replace(table, y=np.digitize(table.y, np.quantile(table.y, _SHARES)), classes=5)
+    if task == "ranking":
+        qid = np.arange(len(table.y)) // _QUERY_ROWS
+        return replace(table_for("multiclass", table), classes=0, qid=qid)
+    return table
 
+
+class _Fit:
     def __init__(self, option: Option, table: Table, settings: dict[str, Any]) -> None:
+        table = table_for(option.task, table)
         self._option, self._X, self._y = option, table.X, table.y
-        self._extras: dict[str, Any] = {}
-        kind: Any = GPUBoostRegressor
-        if option.task == "rates":
-            self._y = np.ceil(np.exp(table.y / 2))
-        elif option.task == "classes":
-            kind, self._y = GPUBoostClassifier, table.y > np.quantile(table.y, 0.7)
-        elif option.task == "ranking":
-            edges = np.quantile(table.y, [0.5, 0.75, 0.9, 0.97])
-            kind, self._y = GPUBoostRanker, np.digitize(table.y, edges)
-            self._extras["qid"] = np.arange(len(table.y)) // _QUERY_ROWS
+        self._extras = {} if table.qid is None else {"qid": table.qid}
+        kind = getattr(gpuboost, f"GPUBoost{table.estimator_kind}")
         self.model = kind(**settings | option.parameters, verbose=-1)
 
     def run(self, *callbacks: Callback) -> float:
@@ -122,20 +126,6 @@ def timed_rows(
         yield name, f"{seconds:.3f}", f"{seconds / medians[0]:.2f}", f"{fit.leaves_per_tree:.1f}"
 
 
-class _CountRounds(Callback):
-    def __init__(self, counters: Any) -> None:
-        self._counters = counters
-        self.counts: Any = None
-
-    def before_round(self, state: TrainingState) -> None:
-        if state.round == 1:
-            self._counters.reset()
-
-    def after_round(self, state: TrainingState) -> None:
-        if state.round == state.last_round:
-            self.counts = self._counters.snapshot()
-
-
 def counted_rows(
     options: dict[str, Option], table: Table, settings: dict[str, Any]
 ) -> Iterator[Sequence[str]]:
@@ -144,9 +134,9 @@ def counted_rows(
         *("Option", "Kernel launches", "CuPy operations", "Synchronisations"),
         *("Bytes to the host", "Growth steps", "Leaves"),
     )
-    with import_module("tests.support").emulated() as machine:
+    with emulated() as machine:
         for name, option in options.items():
-            fit, counter = _Fit(option, table, settings), _CountRounds(machine.counters)
+            fit, counter = _Fit(option, table, settings), RoundCounter(machine.counters)
             fit.run(counter)
             counts = counter.counts
             totals = (
@@ -194,10 +184,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     place = "for each tree, on an emulated T4" if given.counts else f"a whole fit on {device}"
     size = f"{shape.rows:,} x {shape.features:,}"
     print(f"synthetic {size}; {rounds} rounds, {given.leaves} leaves; {place}\n")
-    for number, row in enumerate(rows):
-        print(f"| {' | '.join(row)} |", flush=True)
-        if number == 0:
-            print("|---" * len(row) + "|")
+    print_table(rows)
 
 
 if __name__ == "__main__":

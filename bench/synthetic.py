@@ -12,7 +12,6 @@ from bench.tables import Table
 _CHUNK_ROWS = 2**15
 _TERMS = 24
 _NOISE = 0.5
-_MOST_TEST_ROWS = 200_000
 _GRADE_EDGES = (0.0, 1.2, 2.4, 3.0)
 
 
@@ -68,7 +67,8 @@ def generate(shape: Shape, seed: int = 0) -> Table:
         latent = random.standard_normal((width, len(y[part])), np.float32)
         latent += 0.5 * random.standard_normal(latent.shape[1], np.float32)
         # Some levels are far commoner than others, and their order says nothing of their effects.
-        codes = [(random.random(latent.shape[1]) ** 3 * count).astype(np.int32) for count in levels]
+        draws = random.random((len(levels), latent.shape[1]))
+        codes = (draws * draws * draws * np.array(levels)[:, None]).astype(np.int32)
         for column, own in enumerate(codes):
             latent[column] = effects[column][own]
         scores = sum(
@@ -77,8 +77,7 @@ def generate(shape: Shape, seed: int = 0) -> Table:
         ) + _NOISE * random.gumbel(size=(latent.shape[1], strengths.shape[1]))
         y[part] = scores.argmax(axis=1) if shape.classes else scores[:, 0]
         observed = _observe(latent)
-        for column, own in enumerate(codes):
-            observed[column] = own
+        observed[: len(levels)] = codes
         X[part] = observed.T
 
     with ThreadPoolExecutor() as threads:
@@ -98,9 +97,9 @@ def as_ranking(table: Table, query_rows: int, seed: int = 0) -> Table:
     return replace(table, y=grades, qid=np.cumsum(starts_query) // 2)
 
 
-def train_and_test(shape: Shape) -> tuple[Table, Table]:
+def train_and_test(shape: Shape, test_rows: int = 200_000) -> tuple[Table, Table]:
     """A training table of the shape, and further rows from the same rule."""
-    table = generate(replace(shape, rows=shape.rows + min(shape.rows, _MOST_TEST_ROWS)))
+    table = generate(replace(shape, rows=shape.rows + min(shape.rows, test_rows)))
     return table.take(slice(shape.rows)), table.take(slice(shape.rows, None))
 
 

@@ -23,6 +23,11 @@ class Table:
         return replace(self, X=self.X[rows], y=self.y[rows], qid=qid)
 
     @property
+    def estimator_kind(self) -> str:
+        """How the name of each library's estimator for it ends."""
+        return "Classifier" if self.classes else "Regressor" if self.qid is None else "Ranker"
+
+    @property
     def query_sizes(self) -> np.ndarray:
         assert self.qid is not None
         return np.asarray(np.unique(self.qid, return_counts=True)[1])

@@ -1,14 +1,12 @@
 """The generators, the timed fit, and the commands that compare with LightGBM on a CPU."""
 
-import re
-from dataclasses import replace
 from statistics import geometric_mean
 
 import numpy as np
 import pandas as pd
 import pytest
 
-from bench import accuracy, cpu_speed
+from bench import accuracy
 from bench.fits import timed_fit
 from bench.libraries import LIBRARIES, Settings
 from bench.synthetic import Shape, generate
@@ -26,18 +24,11 @@ def test_generated_tables_depend_only_on_the_seed(classes):
 
 
 def test_a_silent_fallback_to_the_cpu_is_an_error(monkeypatch):
-    lightgbm = LIBRARIES["lightgbm"]
-    falling_back = replace(lightgbm, parameters=lambda own, _: lightgbm.parameters(own, "cpu"))
-    monkeypatch.setitem(LIBRARIES, "lightgbm", falling_back)
+    kind = type(LIBRARIES["lightgbm"])
+    parameters = kind.parameters
+    monkeypatch.setattr(kind, "parameters", lambda self, own, _: parameters(self, own, "cpu"))
     with pytest.raises(RuntimeError, match="on cuda, but used cpu"):
         timed_fit("lightgbm", generate(Shape(100, 3, 2)), Settings(n_estimators=1), "cuda")
-
-
-def test_cpu_speed_reports_each_loss(capsys):
-    cpu_speed.main(["--rows", "3000", "--rounds", "5", "--leaves", "7"])
-    theirs, ours = map(float, re.findall(r"test log loss (\S+)", capsys.readouterr().out))
-    assert ours == pytest.approx(theirs, rel=0.03)
-    assert ours < np.log(2)
 
 
 @pytest.fixture

@@ -13,12 +13,12 @@ from unittest.mock import patch
 import numpy as np
 import pytest
 
-from bench import internals
-from bench.gpu_check import huge, parity, peers, provenance, sanitizer
+from bench import internals, provenance
+from bench.gpu_check import huge, parity, peers, sanitizer
 from bench.gpu_check.__main__ import main
-from bench.gpu_check.jobs import ROOT, Job, run_job
 from bench.gpu_check.mixes import Mix, soft_error
 from bench.gpu_check.stages import STAGES, Stage
+from bench.jobs import ROOT, Job, run_job
 from bench.libraries import LIBRARIES
 from bench.synthetic import Shape
 from gpuboost import Dataset, GPUBoostRegressor
@@ -81,7 +81,7 @@ def test_dry_run_passes_every_stage_and_reports_no_time(tmp_path):
     }
 
     fits = records_by_job(results["peers"])
-    assert fits.keys() == LIBRARIES.keys()
+    assert fits.keys() == {"tables", *LIBRARIES}
     for ours, theirs in zip(fits["gpuboost"], fits["lightgbm"], strict=True):
         assert (ours["device"], theirs["device"]) == ("cuda", "cpu")
         assert ours["loss"] == pytest.approx(theirs["loss"], rel=0.05)
@@ -248,11 +248,12 @@ def test_the_sanitizer_decides_the_status(script, status, tmp_path, monkeypatch)
 
 
 def test_a_real_run_asks_every_library_for_the_gpu():
-    assert {job.work.args[2] for job in peers.jobs(dry_run=False)} == {"cuda"}
+    assert {job.work.args[3] for job in peers.jobs(dry_run=False)[1:]} == {"cuda"}
 
 
 @pytest.mark.parametrize(
-    "arguments", [["--dry-run", "--out", str(provenance.RESULTS / "t4")], ["nonsense"]]
+    "arguments",
+    [["--dry-run", "--out", str(provenance.RESULTS / "t4")], ["nonsense"], ["--sweep", "peers"]],
 )
 def test_bad_arguments_are_refused(arguments):
     with pytest.raises(SystemExit) as refusal:

@@ -10,10 +10,10 @@ from collections.abc import Mapping, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 
+from bench import provenance, report
 from bench.arguments import positive
-from bench.gpu_check import provenance, report
-from bench.gpu_check.jobs import Job, run_job
-from bench.gpu_check.stages import STAGES, Stage, run_stage, time_limit
+from bench.gpu_check.stages import STAGES, SWEEP, Stage, run_stage, time_limit
+from bench.jobs import Job, run_job
 
 # With start-up and the last write, this stays within 8 minutes.
 _BUDGET_SECONDS = 465
@@ -42,7 +42,7 @@ def main(arguments: Sequence[str] | None = None, stages: Mapping[str, Stage] = S
     folder.mkdir(parents=True, exist_ok=True)
     print(f"{hardware['gpu']}, commit {header['commit']}")
 
-    chosen = {name: stages[name] for name in options.stages or stages}
+    chosen = SWEEP if options.sweep else {name: stages[name] for name in options.stages or stages}
     weight_left = sum(stage.weight for stage in chosen.values())
     statuses = {}
     for name, stage in chosen.items():
@@ -69,7 +69,12 @@ def _parse(arguments: Sequence[str] | None, names: list[str]) -> argparse.Namesp
         "--budget", type=positive, default=_BUDGET_SECONDS, help="seconds for the whole run"
     )
     parser.add_argument("--dry-run", action="store_true", help="tiny sizes, on the emulator")
+    parser.add_argument(
+        "--sweep", action="store_true", help="in place of the stages, time the kernels' choices"
+    )
     options = parser.parse_args(arguments)
+    if options.sweep and options.stages:
+        parser.error("--sweep takes the whole budget, so name no stage with it")
     for name in options.stages:
         if name not in names:
             parser.error(f"there is no stage {name!r}: choose from {', '.join(names)}")

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from bench import internals
-from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.parity import prediction_faults
+from bench.jobs import Job, Record
 from gpuboost import GPUBoostRegressor
 
 # (rows, features). The last rows of the first are past 2^31 within one tile of 32 features, and the

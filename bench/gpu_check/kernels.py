@@ -10,9 +10,9 @@ from typing import Any
 from bench import internals
 from bench.byte_model import STEPS, ByteModel, step_of
 from bench.fits import timed_fit
-from bench.gpu_check.jobs import Job, Record
-from bench.gpu_check.provenance import peak_bytes_per_second
+from bench.jobs import Job, Record
 from bench.libraries import Settings
+from bench.provenance import peak_bytes_per_second
 from bench.synthetic import SHAPES, Shape, generate
 from gpuboost import Callback, TrainingState
 

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 import scipy.sparse
 
-from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.mixes import GOSS, Mix, random_mix
+from bench.jobs import Job, Record
 from bench.synthetic import Shape
 from gpuboost import GPUBoostClassifier
 

@@ -1,75 +1,87 @@
-"""A whole fit() from host arrays, beside that of every peer that is installed."""
+"""A short form of bench.training: few rounds, no very large table, one process for a library."""
 
-import statistics
+import atexit
+import shutil
+import tempfile
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import lru_cache, partial
+from functools import partial
+from pathlib import Path
 
-from bench.fits import loss_name, loss_on, timed_fit
-from bench.gpu_check.jobs import Job, Record
-from bench.libraries import LIBRARIES, Device, Settings
-from bench.synthetic import SHAPES, Shape, train_and_test
+from bench.jobs import Job, Record
+from bench.libraries import LIBRARIES, Device
+from bench.synthetic import SHAPES
+from bench.training import data
+from bench.training.cases import Case, cases_of
+from bench.training.measure import measure
+from bench.training.summary import OURS, summarise
 
-# XGBoost cannot bound the rows in a leaf, so the penalty is what holds its small leaves back.
-_SHALLOW = Settings(num_leaves=63, max_depth=6, reg_lambda=1.0)
-_DEEP = replace(_SHALLOW, num_leaves=255, max_depth=-1)
 # The slowest come last, so that a peer which runs out of time still has the others.
-_CASES = [
-    (SHAPES["year"], _SHALLOW),
-    (SHAPES["covertype"], _SHALLOW),
-    (SHAPES["higgs"], _SHALLOW),
-    (SHAPES["higgs"], _DEEP),
-]
-_WARM_UP_ROWS = 20_000
-_MOST_REPEATS = 3
-_SECONDS_FOR_REPEATS = 2.0
+_LEAVES = {
+    "year": (63, 1023),
+    "covertype": (63,),
+    "higgs": (63, 255),
+    "tuning": (63,),
+    "ranking": (63,),
+    "airline": (63,),
+    "epsilon": (63,),
+    "one-hot": (63,),
+}
+_ROUNDS = 30
+_MOST_CELLS = 300_000_000
+_REPEATS = 3
+_PATIENCE = 1.0
 
 
 def jobs(dry_run: bool) -> list[Job]:
-    cases, repeats = _CASES, _MOST_REPEATS
-    if dry_run:
-        repeats = 1
-        cases = [
-            (replace(shape, rows=300, features=8), replace(settings, n_estimators=2, n_jobs=1))
-            for shape, settings in cases
-        ]
-    listed = []
+    tables = {name: _cases(name, dry_run) for name in _LEAVES}
+    folder = Path(tempfile.mkdtemp(prefix="gpu-check-tables-"))
+    atexit.register(shutil.rmtree, folder)
+    listed = [Job("tables", partial(store_tables, folder, [own[0] for own in tables.values()]))]
     for name, library in LIBRARIES.items():
-        is_peer = name != "gpuboost"
         # The emulator runs only gpuboost's kernels.
-        device: Device = "cpu" if dry_run and is_peer else "cuda"
+        device: Device = "cpu" if dry_run and name != OURS else "cuda"
+        repeats = 1 if dry_run else _REPEATS
         listed.append(
             Job(
                 name,
-                partial(time_fits, name, cases, device, repeats),
-                required=not is_peer,
+                partial(time_fits, name, folder, list(tables.values()), device, repeats),
+                required=name == OURS,
                 skip_reason=None if library.is_installed else f"{library.module} is not installed",
             )
         )
     return listed
 
 
+def _cases(table: str, dry_run: bool) -> list[Case]:
+    shape = SHAPES[table]
+    if not dry_run:
+        scale = min(_MOST_CELLS / (shape.rows * (shape.one_hot or shape.features)), 1)
+        return cases_of(table, "cuda", _LEAVES[table], goss=False, scale=scale, rounds=_ROUNDS)
+    (case,) = cases_of(table, "cuda", [63], goss=False, rounds=2, threads=1)
+    tiny = replace(
+        shape, rows=300, features=8, one_hot=min(shape.one_hot, 2), levels=shape.levels[:2]
+    )
+    return [Case(table, tiny, replace(case.settings, num_leaves=4, max_bin=15))]
+
+
+def store_tables(folder: Path, cases: Sequence[Case]) -> Iterator[Record]:
+    for case in cases:
+        data.store(folder / case.table, case.shape)
+        yield {"case": str(case.shape)}
+
+
 def time_fits(
-    library: str, cases: Sequence[tuple[Shape, Settings]], device: Device, repeats: int
+    library: str, folder: Path, tables: Sequence[Sequence[Case]], device: Device, repeats: int
 ) -> Iterator[Record]:
-    tables = lru_cache(maxsize=1)(train_and_test)
-    for shape, settings in cases:
-        train, test = tables(shape)
-        # Starting CUDA and loading kernels happen once in a process, so they are left out.
-        warm_up = replace(settings, n_estimators=1)
-        timed_fit(library, train.take(slice(_WARM_UP_ROWS)), warm_up, device)
-        times: list[float] = []
-        while len(times) < repeats and sum(times) < _SECONDS_FOR_REPEATS:
-            model, seconds = timed_fit(library, train, settings, device)
-            times.append(seconds)
-        yield {
-            "case": f"{shape}, {settings.num_leaves} leaves",
-            "device": device,
-            "timing": {"median_seconds": statistics.median(times), "seconds": times},
-            "loss": loss_on(test, model),
-            "details": {
-                "loss": loss_name(test),
-                "version": LIBRARIES[library].version,
-                "parameters": LIBRARIES[library].parameters(settings, device),
-            },
-        }
+    for cases in tables:
+        yield from measure(library, folder / cases[0].table, cases, device, repeats, _PATIENCE)
+
+
+def summary(results: Sequence[Record]) -> str:
+    pieces: dict[str, dict[str, Record]] = defaultdict(dict)
+    for job in results:
+        for record in job["records"] if job["name"] in LIBRARIES else ():
+            pieces[record["case"]][job["name"]] = record
+    return summarise(list(pieces.values()))

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from bench import internals
 from bench.gpu_check import parity
-from bench.gpu_check.jobs import Job, Record
 from bench.gpu_check.mixes import GOSS, Mix
+from bench.jobs import Job, Record
 from bench.synthetic import Shape
 
 _PROGRAM = "compute-sanitizer"

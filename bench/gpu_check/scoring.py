@@ -9,7 +9,7 @@ from importlib import import_module
 from typing import Any
 
 from bench.fits import timed_fit
-from bench.gpu_check.jobs import Job, Record
+from bench.jobs import Job, Record
 from bench.libraries import LIBRARIES, Device, Settings
 from bench.synthetic import Shape, generate
 

@@ -6,8 +6,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
-from bench.gpu_check import huge, kernels, parity, peers, report, sanitizer, scoring
-from bench.gpu_check.jobs import Job, Record, run_job
+from bench import report
+from bench.gpu_check import huge, kernels, parity, peers, sanitizer, scoring, sweep
+from bench.jobs import Job, Record, run_job
 
 
 @dataclass(frozen=True)
@@ -16,6 +17,8 @@ class Stage:
     """Takes whether this is a dry run."""
     weight: int
     """Its share of the time."""
+    summary: Callable[[list[Record]], str] | None = None
+    """Turns the results of its jobs into Markdown."""
 
 
 STAGES = {
@@ -24,8 +27,9 @@ STAGES = {
     "huge": Stage(huge.jobs, weight=4),
     "sanitizer": Stage(sanitizer.jobs, weight=5),
     "scoring": Stage(scoring.jobs, weight=3),
-    "peers": Stage(peers.jobs, weight=7),
+    "peers": Stage(peers.jobs, weight=12, summary=peers.summary),
 }
+SWEEP = {"sweep": Stage(sweep.jobs, weight=1, summary=sweep.summary)}
 
 
 def time_limit(deadline: float, weight: int, later_weights: int) -> float:
@@ -54,4 +58,8 @@ def run_stage(stage: Stage, header: Record, path: Path, seconds: float, *, dry_r
     statuses = {result["status"] for result in results if result["required"]}
     status = next((status for status in ("failed", "passed") if status in statuses), "skipped")
     write(status)
+    if stage.summary and not dry_run:  # which has no times
+        text = stage.summary(results)
+        path.with_suffix(".md").write_text(text + "\n")
+        print(text, flush=True)
     return status

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from bench.gpu_check.jobs import ROOT, Record
+from bench.jobs import ROOT, Record
 
 RESULTS = ROOT / "bench" / "results"
 
@@ -46,12 +46,18 @@ def describe_hardware() -> Iterator[Record]:
         "compute_capability": f"{card['major']}.{card['minor']}",
         "gpu_memory_gib": round(card["totalGlobalMem"] / 2**30, 1),
         "peak_gb_per_second": round(peak_bytes_per_second() / 1e9),
-        "cpu": _processor(),
-        "cpu_count": os.cpu_count(),
         "cuda_driver": runtime.driverGetVersion(),
         "cuda_runtime": runtime.runtimeGetVersion(),
-        "python": platform.python_version(),
         "cupy": cupy.__version__,
+        **next(describe_host()),
+    }
+
+
+def describe_host() -> Iterator[Record]:
+    yield {
+        "cpu": _processor(),
+        "cpu_count": os.cpu_count(),
+        "python": platform.python_version(),
         "numpy": np.__version__,
     }
 

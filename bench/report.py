@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from bench.gpu_check.jobs import Record
+from bench.jobs import Record
 
 _LOG_LINES = 12
 

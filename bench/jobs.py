@@ -1,4 +1,4 @@
-"""Runs a piece of a stage in a process of its own, which may crash or hang."""
+"""Runs a piece of a benchmark in a process of its own, which may crash or hang."""
 
 import contextlib
 import json
@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-ROOT = Path(__file__).parents[2]
+ROOT = Path(__file__).parents[1]
 _LOG_CHARACTERS = 6000
 
 Record = dict[str, Any]
@@ -44,7 +44,7 @@ def run_job(job: Job, seconds: float, *, emulated: bool) -> Record:
         work.write_bytes(pickle.dumps(job.work))
         records.touch()
         python = [sys.executable, "-u", *(("-m", "tests.emulator") if emulated else ())]
-        command = [*job.wrapper, *python, "-m", "bench.gpu_check.worker", str(work), str(records)]
+        command = [*job.wrapper, *python, "-m", "bench.worker", str(work), str(records)]
         reason = _run(command, seconds, log)
         # The last piece is empty, or a line that was cut short.
         result["records"] = [json.loads(line) for line in records.read_text().split("\n")[:-1]]

@@ -1,0 +1,1 @@
+"""Everything that users call, beside the same in LightGBM."""
