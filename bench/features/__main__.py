@@ -1,4 +1,4 @@
-"""Times each feature on a CPU beside LightGBM, small and large, and prints the worst ratio first."""
+"""Times each feature on a CPU beside LightGBM, small and large, with the worst ratio first."""
 
 import argparse
 import os
@@ -81,7 +81,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
     results: list[Result] = []
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # LightGBM's, about feature names and aliases
+        for kind in (UserWarning, FutureWarning):  # LightGBM's, about aliases and `eval_set`
+            warnings.simplefilter("ignore", kind)
         place = options.threads, Path(folder)
         sizes = [
             Inputs(max(round(rows * options.scale), 200), options.rounds or rounds, *place)

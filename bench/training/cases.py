@@ -13,7 +13,7 @@ _GPU_ROUNDS = 100
 # Rows and rounds, so that no shape takes LightGBM much longer than another.
 _ON_A_CPU = {
     "higgs": (250_000, 50),
-    "epsilon": (8000, 10),
+    "epsilon": (16_000, 25),
     "airline": (400_000, 50),
     "year": (40_000, 50),
     "covertype": (25_000, 25),
@@ -21,6 +21,8 @@ _ON_A_CPU = {
     "ranking": (30_000, 40),
     "tuning": (20_000, 100),
 }
+# With all 2,000 columns, LightGBM would spend most of so short a fit on allocating histograms.
+_EPSILON_CPU_COLUMNS = 500
 _TUNING_FITS = {"cuda": 200, "cpu": 2}
 _FEWEST_ROWS = 300
 
@@ -60,6 +62,8 @@ def cases_of(
     """`scale` multiplies the rows that the device would get."""
     rows, usual_rounds = _ON_A_CPU[table] if device == "cpu" else (SHAPES[table].rows, _GPU_ROUNDS)
     shape = replace(SHAPES[table], rows=max(round(rows * scale), _FEWEST_ROWS))
+    if (table, device) == ("epsilon", "cpu"):
+        shape = replace(shape, features=_EPSILON_CPU_COLUMNS)
     # XGBoost cannot bound the rows in a leaf, so the penalty is what holds its small leaves back.
     common = Settings(n_estimators=rounds or usual_rounds, reg_lambda=1.0, n_jobs=threads)
     listed = [replace(common, num_leaves=count, max_depth=DEPTHS[count]) for count in leaves]
