@@ -87,12 +87,13 @@ class OrderedModels:
         backend, xp, prefixes = self._setup.backend, self._setup.backend.xp, self._prefixes
         # A group is one node of one model of one tree.
         shape = len(trees), prefixes.model_count, max(len(tree.nodes) for tree in trees)
-        leaves = [workspace.walker.find_leaves(tree).astype(np.int32) for tree in trees]
+        leaves = [workspace.walker.find_leaves(tree) for tree in trees]
         groups = xp.empty((len(trees), len(prefixes.rows)), np.int32)
         groups[:] = prefixes.models
         groups *= shape[2]
         for number, own in enumerate(leaves):
-            backend.add_taken(groups[number], own + number * shape[1] * shape[2], prefixes.rows)
+            first_group = number * shape[1] * shape[2]
+            backend.add_taken(groups[number], own.astype(np.int32) + first_group, prefixes.rows)
         grouping = Grouping(
             groups=groups,
             run_length=shape[2],
@@ -112,9 +113,9 @@ class OrderedModels:
 
         steps = xp.asarray(values.reshape(len(trees), -1, shape[1]).transpose(0, 2, 1).copy())
         backend.add_taken(self._stack.scores[first : first + len(trees)], steps, groups)
-        judges = prefixes.judges * shape[2]
         for number, own in enumerate(leaves):
-            backend.add_taken(self._judging_scores[first + number], steps[number], judges + own)
+            judges = prefixes.judges * shape[2] + own
+            backend.add_taken(self._judging_scores[first + number], steps[number], judges)
 
     def _call_objective(self) -> None:
         """The user's function may know the table's rows or queries by position, so it gets the
