@@ -14,9 +14,10 @@ import numpy as np
 
 from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
-from gpuboost.backends.cpu import arithmetic, gradients, ranking, row_loops, sampling
+from gpuboost.backends.cpu import arithmetic, gradients, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
+from gpuboost.backends.cpu import ranking as cpu_ranking
 from gpuboost.backends.cpu import shap as cpu_shap
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.cuda import (
@@ -25,6 +26,7 @@ from gpuboost.backends.cuda import (
     kernels,
     predict,
     probe,
+    ranking,
     runtime,
     source,
     transfer,
@@ -35,6 +37,7 @@ from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.slots import Slots
 from gpuboost.data import bundles, cuts
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
@@ -50,6 +53,7 @@ LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS
 GRID_ROWS = cpu_binning._GRID_STEPS
 """From so many rows on, NumPy finds bins by a lookup grid."""
+LONGEST_COUNTED_QUERY = ranking.LONGEST_COUNTED_QUERY
 MIN_GPU_WALKS = selection.MIN_GPU_WALKS
 JIT_GAIN = selection._JIT_GAIN
 # The sizes at which a kernel takes another warp, block, chunk or path.
@@ -228,6 +232,13 @@ def emulated(*, jit_gain=1, **options):
         yield machine
 
 
+@contextmanager
+def cuda_session():
+    backend = CudaBackend(0, n_jobs=2)
+    with backend.session():
+        yield backend
+
+
 def has_real_gpu():
     with _fresh_process():
         try:
@@ -327,10 +338,15 @@ def row_steps(*, compiled, n_jobs):
         if in_pairs:
             backend.compute_derivatives(problem, found := np.empty((*problem.scores.shape, 2)))
         else:
-            twin = gradients if queries is None else ranking
+            twin = gradients if queries is None else cpu_ranking
             found = np.empty((2, *problem.scores.shape))
             twin.compute_gradients(problem, found, backend._workers)
         return found
+
+    def ndcg(queries, grades, scores):
+        return protocol.exact_sum(
+            backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores)
+        )
 
     def sample(values, key, **rules):
         return sampling.draw_sample(values, Sampling(**rules), key, backend._workers)
@@ -342,7 +358,10 @@ def row_steps(*, compiled, n_jobs):
     ):
         yield SimpleNamespace(
             derivatives=derivatives,
+            ndcg=ndcg,
             sample=sample,
+            n_jobs=n_jobs,
+            slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
             sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),

@@ -232,6 +232,16 @@ class Workspace(Protocol):
         """Waits for the device. Returns the trees and the rounds that they took, or None if one
         still grows. Rounds after the last have no effect."""
 
+    def add_trees(
+        self,
+        trees: Sequence[GrownTree],
+        first_output: int,
+        learning_rate: float,
+        others: Sequence[tuple[Walker, Array]],
+    ) -> None:
+        """Adds the trees just collected to the problem's scores, and to those of `others`, which
+        are (outputs, rows). The caller has scaled their values by `learning_rate`, and no more."""
+
 
 class Backend(Protocol):
     name: str
@@ -254,6 +264,9 @@ class Backend(Protocol):
 
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
+
+    def count_true(self, mask: Array) -> int:
+        """Of bools in the backend's memory. It waits for the device."""
 
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         """Stretches of rows in the backend's memory. Each is valid until the next is asked for."""
@@ -291,11 +304,17 @@ class Backend(Protocol):
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         """Of (trees, rows, 2). It waits for the device."""
 
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        """`sums += terms.take(places)`, for contiguous arrays. `places` are int32."""
+
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         """(rows, outputs, columns + 1), with 0 for the bias. The table is as for `predict`."""
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
         """Weighted, and scaled as the metric of that name is."""
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        """Those of `Queries.ndcg_terms`, in any order within each query."""
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         """What `exact_sums` needs of each. It waits for the device once, and keeps no array."""

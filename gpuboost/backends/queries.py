@@ -32,7 +32,7 @@ class Queries:
         discounts = 1 / (portable_log(np.arange(int(self.ranks.max()) + 1) + 2.0) * INVERSE_LN2)
         self.discounts = xp.asarray(discounts)
         discounts = discounts * (np.arange(len(discounts)) < depth)
-        self._discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
+        self.discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
 
         # 2^grade - 1 as a share of the query's best, which no grade can make overflow.
         best = grades[ideal[self.starts[:-1]]][self._ids]
@@ -47,16 +47,16 @@ class Queries:
         for key in reversed(tie_breaks):
             self._tie_order = self._sorted_by(key)
 
+    @cached_property
+    def tied_rows(self) -> Any:
+        """The row at each position, if all scores were equal."""
+        return self.ranking(self._xp.zeros(len(self._ids)))
+
     def ranking(self, scores: Any) -> Any:
         """The row at each position."""
         if self._tie_order is None:  # for a metric, to which the order of ties means nothing
             return grouped(self._xp, ascending_order(self._xp, -scores), self._ids)
         return grouped(self._xp, self._sorted_by(-scores), self._ids)
-
-    @cached_property
-    def tied_ranking(self) -> Any:
-        """The ranking if all scores were equal."""
-        return self.ranking(self._xp.zeros(len(self._ids)))
 
     @cached_property
     def mean_rivals(self) -> float:
@@ -80,5 +80,10 @@ class Queries:
         is_first[1:] |= ranked[1:] != ranked[:-1]
         ties = xp.cumsum(is_first, dtype=np.int64)
         first, end = xp.searchsorted(ties, ties), xp.searchsorted(ties, ties, "right")
-        before, above = self._discounts_before, self.ranks[first]
-        return self.gains[rows] * ((before[above + (end - first)] - before[above]) / (end - first))
+        return self.gains[rows] * shared_discount(
+            self.discounts_before, self.ranks[first], end - first
+        )
+
+
+def shared_discount(discounts_before: Any, above: Any, tie_size: Any) -> Any:
+    return (discounts_before[above + tie_size] - discounts_before[above]) / tie_size

@@ -50,7 +50,7 @@ def compiled(
         for formula in formulas:
             numba.extending.register_jitable(error_model="numpy", forceinline=True)(formula)
         # Numba's cache goes by this name, and would not notice a change in a formula's file.
-        loop.__qualname__ = f"{loop.__name__}_{_source_digest()}"
+        loop.__qualname__ += _source_digest()
         dispatcher = numba.njit(
             loop, nogil=True, error_model="numpy", no_cfunc_wrapper=True, _nrt=allocates
         )

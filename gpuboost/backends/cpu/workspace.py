@@ -1,7 +1,7 @@
 """One fit's arrays on the CPU, and each boosting step over them."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from gpuboost.backends.cpu import gradients, jit, ranking, sampling
 from gpuboost.backends.cpu.growth import Step, allocate_growth
 from gpuboost.backends.cpu.steps import NumpySteps
 from gpuboost.backends.cpu.walk import CpuWalker, Start
-from gpuboost.backends.protocol import Bins, Problem
+from gpuboost.backends.protocol import Array, Bins, Problem, Walker
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.layout import GrownNode, Loss
 from gpuboost.randomness import hash_counter
@@ -151,6 +151,16 @@ class CpuWorkspace:
         steps = bytes(self._queue)
         self._queue.clear()
         return self._finished_trees() if self._steps.run(steps) else None
+
+    def add_trees(
+        self,
+        trees: Sequence[GrownTree],
+        first_output: int,
+        learning_rate: float,
+        others: Sequence[tuple[Walker, Array]],
+    ) -> None:
+        for walker, scores in ((self.walker, self._problem.scores), *others):
+            walker.add_trees(trees, scores[first_output : first_output + len(trees)])
 
     def _use_steps(self, *, compiled: bool) -> None:
         """Both give the same bits, so a fit can change over between two trees."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -23,8 +25,8 @@ from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
-# cupy.asarray does not make the host wait, but its pool keeps a pinned copy of the whole array.
-_STAGED_BYTES = 2**20
+_STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
+_KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -70,10 +72,7 @@ class CudaBackend:
             return self.asarray(array.T).T
         if array.nbytes <= _STAGED_BYTES:
             return self.xp.asarray(array, order="C")
-        uploaded = self.xp.empty(array.shape, array.dtype)
-        uploaded.set(np.ascontiguousarray(array))
-        self.xp.cuda.get_current_stream().synchronize()
-        return uploaded
+        return self._uploader.upload(array)
 
     def detach(self, array: Array) -> Array:
         """CuPy never frees a block of a dead pool that it had split, so the copy is in no pool."""
@@ -87,6 +86,14 @@ class CudaBackend:
             arguments = describe(self.asarray(vector)[:, None], 0) | {"widened": widened}
             self._launcher.over("values.widen_values", len(vector), arguments)()
         return widened
+
+    def count_true(self, mask: Array) -> int:
+        count, flat = self.xp.zeros((), np.int64), self.xp.ascontiguousarray(mask).view(np.uint8)
+        if mask.size:
+            arguments = {"mask": flat, "length": mask.size, "count": count}
+            launch = self._launcher.over
+            launch("values.count_true", mask.size, arguments, per_thread=ROWS_PER_THREAD)()
+        return int(count)
 
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         for chunk in self._uploader.chunks(table):
@@ -108,11 +115,12 @@ class CudaBackend:
         return binning.find_sorted_gaps(self._launcher, keys, starts, zero_counts, max_bin)
 
     def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
-        least = Sizes.least(storage, row_count, output_count, plan)
+        least = Sizes.least(storage, row_count, output_count, plan, self._tuning)
         self._require_bytes(least.bins_bytes + 8 * output_count * row_count + least.workspace_bytes)
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
-        return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
+        shape = column_count, self._tuning.tile_width
+        return binning.bin_features(self._launcher, self._uploader, table, edges, *shape)
 
     def ordered_means(
         self, rows: BlockedRows, slots: Array, slot_count: int
@@ -120,12 +128,15 @@ class CudaBackend:
         return statistics.ordered_means(self._launcher, rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CudaWorkspace:
-        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan)
-        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), self._tuning)
-        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, graphs=self._tuning.graphs)
+        tuning = self._tuning
+        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
+        if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
+            least = replace(least, stores_gradients=True)
+        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
+        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, tuning)
 
     def open_walker(self, bins: Bins) -> CudaWalker:
-        return CudaWalker(self._launcher, bins)
+        return CudaWalker(self._launcher, bins, self._tuning)
 
     def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
         pairs = Records(DOUBLE2, derivatives)
@@ -138,6 +149,9 @@ class CudaBackend:
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(self._launcher, derivatives, grouping)
 
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        sums += terms.take(places)
+
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(self._launcher, self._uploader, tour, credits, table, on_host)
 
@@ -146,6 +160,9 @@ class CudaBackend:
         arguments = problem_arguments(problem) | {"link": link, "losses": losses}
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranking.ndcg_terms(self._launcher, queries, scores)
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         totals = []
@@ -172,6 +189,11 @@ class CudaBackend:
     def _require_bytes(self, needed: int) -> int:
         """Returns the bytes that are free."""
         free = self._free_bytes()
+        if self._pool is not None and (
+            needed > free or self._pool.free_bytes() > min(_KEPT_BYTES, free // 256)
+        ):
+            self._pool.free_all_blocks()
+            free = self._free_bytes()
         if needed > free:
             raise MemoryError(
                 f"Training needs {needed / 2**20:,.1f} MiB more of the memory of {self.name}, "
@@ -180,6 +202,4 @@ class CudaBackend:
         return free
 
     def _free_bytes(self) -> int:
-        if self._pool is not None:
-            self._pool.free_all_blocks()
         return int(self.xp.cuda.runtime.memGetInfo()[0])
