@@ -158,6 +158,12 @@ def bins_between(edges, values):
         return backend.bin_features(table, Edges(edges, np.array([len(edges)])), 1).ravel()
 
 
+def binned_arrays_of(dataset):
+    bins, edges = dataset.binned.bins, dataset.binned.binning.edges
+    stored = {"columns": bins.columns, "row_starts": bins.row_starts, "entries": bins.entries}
+    return stored | {"edges": edges.values.view(np.int64), "edge_counts": edges.counts}
+
+
 def byte_columns_of(dataset):
     return dataset.binned.bins.storage.column_count
 

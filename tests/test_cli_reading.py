@@ -191,3 +191,15 @@ def test_a_late_batch_settles_an_early_one(trained_on, ambiguous, settling, plai
 def test_a_late_batch_cannot_change_the_decimal_mark(tiny_batches):  # noqa: F811
     train(column_of(["1", "2"])).succeeded()
     predict(column_of(["1.5"] * 20 + ["1,5"])).refused("line 22", "line 2,", "--decimal")
+
+
+def test_threads_read_a_long_file_alike_and_name_its_first_fault():
+    lines = [f'"{n % 7},5";{n % 11};0{n % 3};\u00a0t{n % 5};{n % 13}' for n in range(9000)]
+    table, models = write("\n".join(["a;b;c;d;y", *lines])), []
+    for n_jobs in ("1", "3"):
+        assert "leading zero" in train(table, "--n-jobs", n_jobs).succeeded().err
+        models.append(saved().booster_)
+    assert models[0].fingerprint() == models[1].fingerprint()
+    assert models[1].schema.levels[3].values[0] == "t0"
+    lines[8000:8002] = ["1;oops;00;t0;1", "worse;1;00;t0;1"]
+    train(write("\n".join(["a;b;c;d;y", *lines])), "--n-jobs", "3").refused("line 8003, column 'a'")

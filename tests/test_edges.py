@@ -184,7 +184,9 @@ NASTY = {
 
 
 @pytest.mark.parametrize("name", NASTY)
-def test_the_lookup_grid_agrees_with_a_binary_search(name):
+@pytest.mark.parametrize("without_jit", ["0", "1"])
+def test_the_lookup_grid_agrees_with_a_binary_search(name, without_jit, monkeypatch):
+    monkeypatch.setenv("GPUBOOST_DISABLE_JIT", without_jit)
     values = NASTY[name](np.random.default_rng(0).normal(size=GRID_ROWS))
     (own,) = edges(values[:, None])
     probes = np.r_[values, neighbours(np.r_[own, 0, LARGEST, -LARGEST]), np.nan]

@@ -50,9 +50,9 @@ class Levels:
     def of(cls, found: Iterable[Any]) -> "Levels":
         """In an order that depends on nothing but the values. 0 is first, so that an implicit
         zero of a sparse matrix is its own number."""
-        distinct = set(map(as_level, found))
-        text = sorted(level for level in distinct if isinstance(level, str))
-        nonzero = sorted(level for level in distinct if isinstance(level, int | float) and level)
+        distinct = dict.fromkeys(map(as_level, found))  # a set's order would miss the cache
+        text = sorted([level for level in distinct if isinstance(level, str)])
+        nonzero = sorted([level for level in distinct if level and not isinstance(level, str)])
         return cls((*([0] if 0 in distinct else []), *nonzero, *text))
 
     def __len__(self) -> int:

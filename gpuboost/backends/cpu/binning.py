@@ -219,5 +219,7 @@ def _flat_blocks(table: Table, part: slice) -> Iterator[tuple[slice, tuple[np.nd
         rows = slice(first, min(first + block_rows, part.stop))
         cells = to_host(table.read(rows))
         row_step, feature_step = (1, len(cells)) if table.by_column else (cells.shape[1], 1)
-        flat = np.require(cells.T if table.by_column else cells, np.float64, ["C", "A", "W"]).ravel()
+        flat = np.require(
+            cells.T if table.by_column else cells, np.float64, ["C", "A", "W"]
+        ).ravel()
         yield rows, (flat, row_step, feature_step)

@@ -204,25 +204,37 @@ def find_cells(
     kept_rows: np.ndarray,
     cells: np.ndarray,
 ) -> int:
-    """`CellFinder._search`. Returns how many entries it kept."""
-    count = uint64(0)
-    for entry in range(len(values)):
-        feature, value = uint64(features[entry]), values[entry]
-        first = uint64(starts[feature])
-        left = uint64(starts[feature + uint64(1)]) - first
-        # A level's number says how many edges it has passed.
-        guess = uint64(int64(value)) if 1.0 <= value < left else uint64(0)
-        passed = first + guess
-        if not (value <= edges[passed] and (guess == 0 or edges[passed - uint64(1)] < value)):
-            passed = first
-            while left > 1:
-                half = left >> uint64(1)
-                passed += half * uint64(edges[passed + half - uint64(1)] < value)
-                left -= half
-        own = int64(passed - first) + 1 if value == value else MISSING_BIN
-        kept_rows[count], cells[count] = rows[entry], first_cells[feature] + own
-        count += uint64(own != default_bins[feature])
-    return int64(count)  # type: ignore[return-value]
+    """`CellFinder._search`. Returns how many entries it kept.
+
+    A tile's searches advance together, so that they wait for memory at the same time.
+    """
+    passed, left = np.empty(_TILE_ROWS, uint64), np.empty(_TILE_ROWS, uint64)
+    count, one = uint64(0), uint64(1)
+    for first_entry in range(0, len(values), _TILE_ROWS):
+        tile, widest = min(len(values) - first_entry, _TILE_ROWS), uint64(0)
+        for own in range(tile):
+            entry = uint64(first_entry + own)
+            feature, value = uint64(features[entry]), values[entry]
+            passed[own], left[own] = starts[feature], starts[feature + one] - starts[feature]
+            if 1.0 <= value < left[own]:  # a level's number says how many edges it has passed
+                guess = passed[own] + uint64(int64(value))
+                if edges[guess - one] < value <= edges[guess]:
+                    passed[own], left[own] = guess, one
+            widest = max(widest, left[own])
+        while widest > one:
+            for own in range(tile):
+                half = left[own] >> one
+                probe = passed[own] + max(half, one) - one
+                passed[own] += half * uint64(edges[probe] < values[uint64(first_entry + own)])
+                left[own] -= half
+            widest -= widest >> one
+        for own in range(tile):
+            entry = uint64(first_entry + own)
+            feature, value = uint64(features[entry]), values[entry]
+            found = int64(passed[own]) - starts[feature] + 1 if value == value else MISSING_BIN
+            kept_rows[count], cells[count] = rows[entry], first_cells[feature] + found
+            count += uint64(found != default_bins[feature])
+    return int(int64(count))
 
 
 def pack_cells(
