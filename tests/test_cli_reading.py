@@ -10,7 +10,7 @@ import pytest
 from gpuboost.cli.arguments import parse
 from gpuboost.cli.reading import delimited
 from gpuboost.cli.reading.training_table import read_training_table
-from tests.cli_support import in_own_folder, predict, tiny_batches, train, write  # noqa: F401
+from tests.cli_support import in_own_folder, predict, saved, tiny_batches, train, write  # noqa: F401
 
 
 def column_of(cells, separator=";"):
