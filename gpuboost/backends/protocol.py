@@ -128,8 +128,9 @@ class Storage:
 
     def columns_of(self, is_chosen: np.ndarray) -> np.ndarray:
         """The columns that hold some of the chosen features."""
-        columns = np.unique(self.features["column"][is_chosen])
-        return np.asarray(columns[columns != NONE])
+        is_held = np.zeros(self.column_count + 1, bool)  # the last takes NONE
+        is_held[self.features["column"][is_chosen]] = True
+        return is_held[:-1].nonzero()[0]
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """Twin of partition.cu and of the reading of bins in rows.cuh."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from gpuboost.backends.protocol import Bins
@@ -12,33 +10,17 @@ from gpuboost.workers import Workers, slices
 _TRANSPOSED_CELLS = 2**17
 
 
-class Stored(NamedTuple):
-    """`Bins` by column, since a split asks about one feature. What it lacks is empty."""
+def columns_of(bins: Bins, workers: Workers) -> np.ndarray:
+    """The bytes as (columns, rows), since a split asks about one feature."""
+    by_row = bins.columns[0]
+    by_column = np.empty(by_row.shape[::-1], np.uint8)
 
-    features: np.ndarray
-    byte_cells: np.ndarray
-    by_column: np.ndarray
-    row_starts: np.ndarray
-    entries: np.ndarray
+    def transpose(part: slice) -> None:
+        by_column[:, part] = by_row[part].T
 
-    @classmethod
-    def of(cls, bins: Bins, workers: Workers) -> "Stored":
-        by_row, has_entries = bins.columns[0], bins.entries is not None
-        by_column = np.empty(by_row.shape[::-1], np.uint8)
-
-        def transpose(part: slice) -> None:
-            by_column[:, part] = by_row[part].T
-
-        workers.map(
-            transpose, slices(len(by_row), max(_TRANSPOSED_CELLS // max(by_row.shape[1], 1), 256))
-        )
-        return cls(
-            features=np.array(bins.storage.features),
-            byte_cells=np.array(bins.storage.byte_cells, np.int32),
-            by_column=by_column,
-            row_starts=np.asarray(bins.row_starts if has_entries else (), np.int64),
-            entries=np.asarray(bins.entries if has_entries else (), np.int32),
-        )
+    part_rows = max(_TRANSPOSED_CELLS // max(by_row.shape[1], 1), 256)
+    workers.map(transpose, slices(len(by_row), part_rows))
+    return by_column
 
 
 class Partitioner:

@@ -207,7 +207,7 @@ def _make_children(growth: Growth, tree: int, number: int) -> None:
 
 
 def _take_slot(growth: Growth, tree: int, owner: int) -> int:
-    """When all are taken, the waiting node whose children are cheapest to build loses its own."""
+    """When all are taken, the waiting node that is least likely to be expanded loses its own."""
     own, nodes, owners = growth.trees[tree], growth.nodes[tree], growth.slot_owners[tree]
     slot = own["used_slots"]
     if own["free_slots"] > 0:
@@ -216,11 +216,13 @@ def _take_slot(growth: Growth, tree: int, owner: int) -> int:
     elif slot < len(owners):
         own["used_slots"] += 1
     else:
-        fewest = 2**62
+        slot, depthwise = NONE, growth.settings[0]["depthwise"]
         for other in range(len(owners)):
             holder = nodes[owners[other]]
-            if holder["gain"] > 0.0 and holder["total"][2] < fewest:
-                slot, fewest = other, holder["total"][2]
+            if holder["gain"] > 0.0 and (
+                slot == NONE or _precedes(nodes[owners[slot]], holder, depthwise)
+            ):
+                slot = other
         nodes[owners[slot]]["slot"] = NONE
     owners[slot] = owner
     return slot

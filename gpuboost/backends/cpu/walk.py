@@ -2,18 +2,21 @@
 
 from collections.abc import Callable, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.growth import Stretch
-from gpuboost.backends.cpu.partition import Partitioner, Stored
+from gpuboost.backends.cpu.partition import Partitioner, columns_of
 from gpuboost.backends.protocol import Bins
 from gpuboost.caches import cached_property
 from gpuboost.layout import LEAF, SUBSET
 from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers, slices
+
+if TYPE_CHECKING:
+    from gpuboost.backends.cpu.loops.stored import Stored
 
 _NUMPY_ROW_SECONDS = 2e-8
 _THREAD_ROWS = 2**16
@@ -30,7 +33,7 @@ class Start(NamedTuple):
 class CpuWalker:
     def __init__(self, bins: Bins, workers: Workers) -> None:
         self.bins, self._workers = bins, workers
-        self.stored = Stored.of(bins, workers)
+        self._by_column = columns_of(bins, workers)
         self.every_row = np.arange(bins.row_count, dtype=np.int32)
         self._from_root = Start(self.every_row, np.array([(0, 0, bins.row_count)], Stretch))
         self.head_starts: dict[int, tuple[GrownTree, Start]] = {}
@@ -38,7 +41,13 @@ class CpuWalker:
 
     @cached_property
     def partitioner(self) -> Partitioner:
-        return Partitioner(self.bins, self.stored.by_column)
+        return Partitioner(self.bins, self._by_column)
+
+    @cached_property
+    def stored(self) -> "Stored":
+        from gpuboost.backends.cpu.loops.stored import store
+
+        return store(self.bins, self._by_column)
 
     def add_trees(self, trees: Sequence[GrownTree], scores: np.ndarray) -> None:
         if not self._is_compiled(len(trees)):
@@ -67,9 +76,9 @@ class CpuWalker:
             for tree, scores, leaves in walks:
                 rows, stretches = self._start_of(tree)
                 start = np.asarray(rows, np.int32), stretches, part.start, part.stop
-                loop(self.stored, tree.nodes, tree.subsets, *start, scores, leaves)
+                loop(stored, tree.nodes, tree.subsets, *start, scores, leaves)
 
-        loop = _compiled_walk()
+        loop, stored = _compiled_walk(), self.stored
         if row_count * len(walks) < 2 * _THREAD_ROWS:
             walk_part(slice(0, row_count))
         else:

@@ -19,6 +19,7 @@ from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers
 
 _POOL_BYTES = 2**29
+_LARGE_CELLS = 2**15
 _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their rows are fewer
 
 
@@ -81,7 +82,10 @@ class CpuWorkspace:
             self.batch_size = min(
                 tuning.batch_size or max(rules.num_leaves // share, 1), slots // 2
             )
-            slots = min(slots, rules.num_leaves + 2 * self.batch_size)
+            # No more than half of the waiting nodes can still be expanded, but finding the others
+            # takes time.
+            waiting = rules.num_leaves // (2 if storage.cell_count > _LARGE_CELLS else 1)
+            slots = min(slots, waiting + 2 * self.batch_size)
 
         self._growth, self._finished = allocate_growth(
             storage, problem, plan, self.tree_count, self.batch_size, slots

@@ -17,8 +17,9 @@ from gpuboost.backends.cpu.loops import (
     team,
 )
 from gpuboost.backends.cpu.loops.arrays import Drawn
+from gpuboost.backends.cpu.loops.entries import add_entries
 from gpuboost.backends.cpu.loops.intrinsics import atomic_exchange, inlined, loop
-from gpuboost.backends.cpu.partition import Stored
+from gpuboost.backends.cpu.loops.stored import Stored
 from gpuboost.layout import NONE
 from gpuboost.randomness import hash_words
 
@@ -155,7 +156,7 @@ def take_steps(
                 histogram.build_columns(growth, drawn, arrays, buffers.has_listed, board, task)
             elif posted == Job.ADD_ENTRIES:
                 summed = units, rows[0], buffers.spare_histograms[thread], pool[node["slot"]]
-                histogram.add_entries(stored, node, summed, board, task)
+                add_entries(stored, drawn.in_tree, node, summed, board, task)
             elif posted == Job.FIND_SPLITS:
                 split.find_splits(growth, drawn, pool, scratch, board, task)
             else:

@@ -1,4 +1,4 @@
-"""The loops of histogram.py and entries.py.
+"""The loops of histogram.py.
 
 A thread sums some columns in a table of its own, by byte, and then moves the sums to their cells.
 An item of the table is two words that one instruction adds: the gradient, and the hessian above the
@@ -12,17 +12,17 @@ from numpy import uint32, uint64
 
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.loops.arrays import Drawn, list_tasks, piece_count
-from gpuboost.backends.cpu.loops.intrinsics import add_pair, loop, prefetch
+from gpuboost.backends.cpu.loops.intrinsics import add_pair, inlined, loop, prefetch
 from gpuboost.backends.cpu.loops.team import lock, team_size, unlock
-from gpuboost.backends.cpu.partition import Stored
 from gpuboost.layout import BYTE_VALUES, LIMB_BITS, NONE
 
 _UNROLLED = 4
+_LINE_BYTES = 64
 _TABLE_COLUMNS = 64
 _COLUMN_WORDS = 2 * (BYTE_VALUES + 4)  # or the columns' first bytes would share a set of the cache
 TABLE_WORDS = _TABLE_COLUMNS * _COLUMN_WORDS
 _PASS_BITS = 2 * LIMB_BITS  # of a hessian. The rest, which is rare, takes a second pass.
-_ROWS_AHEAD = 16
+ROWS_AHEAD = 16
 _SPAN_ROWS = 4096  # fewer would not repay a table of their own
 _LEAST_WORK = 2**13
 
@@ -116,24 +116,36 @@ def _add_rows(
     skipped_bits, count_bits = packing
     is_first_pass, count, width = int(skipped_bits == 0), uint64(len(columns)), by_row.shape[1]
     low, high = uint64(columns[0]["place"]), uint64(columns[len(columns) - 1]["place"])
-    in_fours = count - count % uint64(_UNROLLED) if high - low + uint64(1) == count else uint64(0)
+    are_neighbours, fours = high - low + uint64(1) == count, count // uint64(_UNROLLED)
     for place in range(uint64(len(rows))):
-        ahead = uint64(uint32(rows[min(place + uint64(_ROWS_AHEAD), uint64(len(rows) - 1))]))
+        ahead = uint64(uint32(rows[min(place + uint64(ROWS_AHEAD), uint64(len(rows) - 1))]))
         prefetch(by_row, ahead * uint64(width) + low)
+        if high - low > _LINE_BYTES:
+            for offset in range(low + uint64(_LINE_BYTES), high, uint64(_LINE_BYTES)):
+                prefetch(by_row, ahead * uint64(width) + offset)
         prefetch(by_row, ahead * uint64(width) + high)
         prefetch(units, ahead * uint64(2))
         row = uint64(uint32(rows[place]))
         gradient = units[uint64(2) * row] & -is_first_pass
         hessian = units[uint64(2) * row + uint64(1)] >> skipped_bits & 2**_PASS_BITS - 1
         packed, own = hessian << count_bits | is_first_pass, by_row[row]
-        for four in range(in_fours // uint64(_UNROLLED)):
-            for step in range(uint64(_UNROLLED)):
-                column = four * uint64(_UNROLLED) + step
-                word = column * uint64(_COLUMN_WORDS) + uint64(2) * own[low + column]
-                add_pair(table, word, gradient, packed)
-        for column in range(in_fours, count):
-            word = column * uint64(_COLUMN_WORDS) + uint64(2) * own[columns[column]["place"]]
-            add_pair(table, word, gradient, packed)
+        if are_neighbours:
+            for four in range(fours):
+                for step in range(uint64(_UNROLLED)):
+                    column = four * uint64(_UNROLLED) + step
+                    add_pair(table, _word(column, own[low + column]), gradient, packed)
+        else:
+            for four in range(fours):
+                for step in range(uint64(_UNROLLED)):
+                    column = four * uint64(_UNROLLED) + step
+                    add_pair(table, _word(column, own[columns[column]["place"]]), gradient, packed)
+        for column in range(fours * uint64(_UNROLLED), count):
+            add_pair(table, _word(column, own[columns[column]["place"]]), gradient, packed)
+
+
+@inlined
+def _word(column: Any, byte: Any) -> Any:
+    return column * uint64(_COLUMN_WORDS) + uint64(2) * byte
 
 
 @loop
@@ -173,43 +185,3 @@ def _flush(
                     counts[uint32(cell)] += packed & mask
         for word in range(two * height):
             words[word] = 0
-
-
-@loop
-def add_entries(
-    stored: Stored,
-    node: Any,
-    arrays: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
-    board: np.ndarray,
-    task: Any,
-) -> None:
-    """A task with only some of a node's rows sums them in a clear histogram of its thread's."""
-    units, tree_rows, spare, histogram = arrays
-    rows, starts, entries = (
-        tree_rows[task["begin"] : task["end"]],
-        stored.row_starts,
-        stored.entries,
-    )
-    is_whole = len(rows) == node["end"] - node["begin"]
-    sums = histogram if is_whole else spare
-    gradients, hessians, counts = sums[0], sums[1], sums[2]
-    for place in range(len(rows)):
-        prefetch(starts, rows[min(place + 2 * _ROWS_AHEAD, len(rows) - 1)])
-        ahead = uint32(rows[min(place + _ROWS_AHEAD, len(rows) - 1)])
-        prefetch(entries, starts[ahead])
-        prefetch(units, uint64(2) * ahead)
-        row = uint64(uint32(rows[place]))
-        gradient, hessian = units[uint64(2) * row], units[uint64(2) * row + uint64(1)]
-        for entry in range(uint64(starts[row]), uint64(starts[row + uint64(1)])):
-            cell = uint32(entries[entry])
-            gradients[cell] += gradient
-            hessians[cell] += hessian
-            counts[cell] += 1
-    if not is_whole:
-        lock(board, task["node"])
-        for kind in range(3):
-            target, source = histogram[kind], spare[kind]
-            for cell in range(uint64(len(source))):
-                target[cell] += source[cell]
-                source[cell] = 0
-        unlock(board, task["node"])

@@ -8,10 +8,10 @@ from numpy import uint8, uint32, uint64
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.loops.arrays import list_tasks, piece_count
 from gpuboost.backends.cpu.loops.intrinsics import inlined, loop
-from gpuboost.backends.cpu.partition import Stored
+from gpuboost.backends.cpu.loops.stored import Stored
 from gpuboost.backends.cpu.plan import share_rows
 from gpuboost.backends.cpu.primitives import copy_items
-from gpuboost.layout import BYTE_VALUES, MISSING_BIN, NONE, SUBSET, SUBSET_SIZE
+from gpuboost.layout import BYTE_VALUES, MISSING_BIN, NO_LEVEL, NONE, SUBSET, SUBSET_SIZE
 
 _LEAST_ROWS = 4096
 _IN_ENTRIES = 2  # in place of a side
@@ -103,16 +103,25 @@ def split_rows(
         return int(left)
 
     first_cell, bin_count = feature["first_cell"], feature["bin_count"]
+    is_wide = stored.wide_places[number] != NONE
+    if is_wide or feature["default_bin"] == NONE:  # only categories come this way
+        for level in range(uint64(bin_count)):
+            sides[level] = 0
+        for place in range(SUBSET_SIZE):
+            sides[subset[place] if subset[place] != NO_LEVEL else MISSING_BIN] = 1
+        sides[MISSING_BIN] = missing_left != 0
+        if is_wide:
+            wide_bins = stored.wide_bins[stored.wide_places[number]]
+            return _split_by_table(wide_bins, sides, rows, lefts, rights)
+        return _split_by_table(column, sides, rows, lefts, rights)
+
     default_side = _goes_left(feature["default_bin"], question, subset)
+    elsewhere = _IN_ENTRIES if feature["has_entries"] else default_side
     for byte in range(BYTE_VALUES if feature["column"] != NONE else 0):
         own = stored.byte_cells[feature["column"], byte] - first_cell
-        elsewhere = _IN_ENTRIES if feature["has_entries"] else default_side
         sides[byte] = _goes_left(own, question, subset) if 0 <= own < bin_count else elsewhere
     if not feature["has_entries"] and feature["column"] != NONE:
-        for place in range(uint64(len(rows))):
-            lefts[left] = rights[place - left] = row = rows[place]
-            left += uint64(sides[column[uint32(row)]])
-        return int(left)
+        return _split_by_table(column, sides, rows, lefts, rights)
 
     for place in range(uint64(len(rows))):
         lefts[left] = rights[place - left] = row = rows[place]
@@ -121,6 +130,17 @@ def split_rows(
             own = _first_entry_from(stored, row, first_cell) - first_cell
             side = _goes_left(own, question, subset) if 0 <= own < bin_count else default_side
         left += uint64(side)
+    return int(left)
+
+
+@loop
+def _split_by_table(
+    column: np.ndarray, sides: np.ndarray, rows: np.ndarray, lefts: np.ndarray, rights: np.ndarray
+) -> int:
+    left = uint64(0)
+    for place in range(uint64(len(rows))):
+        lefts[left] = rights[place - left] = row = rows[place]
+        left += uint64(sides[column[uint32(row)]])
     return int(left)
 
 

@@ -10,6 +10,7 @@ from gpuboost.backends.cpu.loops.intrinsics import inlined, loop
 from gpuboost.backends.cpu.newton import gain_limits, node_step, split_gain
 from gpuboost.layout import NONE
 
+_MARGIN = 2.0**-30  # far more than rounding can add to a gain
 Sums = tuple[int, int, int]
 
 
@@ -98,6 +99,30 @@ def measure(
         gains[place] = gain = gain if (rows >= parent.least_rows) & (rows <= most_rows) else 0.0
         highest = max(highest, float64(gain).view(int64))
     return int64(highest).view(float64)
+
+
+@inlined
+def may_reach(lefts: np.ndarray, count: int, extra: Sums, parent: Parent, gain: float) -> bool:
+    """False only if `measure` would find nothing that high, which is so for most features.
+
+    It needs no division, and leaves out L1 and bounds, which can only lower a side's score.
+    """
+    gradients, hessians, counts = lefts[0], lefts[1], lefts[2]
+    total, most_rows, reg_lambda = (
+        parent.total,
+        parent.total[2] - parent.least_rows,
+        parent.limits[1],
+    )
+    wanted = parent.score + gain - (abs(parent.score) + gain) * _MARGIN
+    reaches = False
+    for place in range(uint64(count)):
+        gradient, hessian = gradients[place] + extra[0], hessians[place] + extra[1]
+        left, right = float64(gradient), float64(total[0] - gradient)
+        on_left, on_right = hessian + reg_lambda, total[1] - hessian + reg_lambda
+        fails = left * left * on_right + right * right * on_left < wanted * on_left * on_right
+        rows = counts[place] + extra[2]
+        reaches |= (rows >= parent.least_rows) & (rows <= most_rows) & (not fails)
+    return reaches
 
 
 @inlined

@@ -7,7 +7,7 @@ from numpy import uint64
 
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.loops.arrays import Drawn, list_tasks
-from gpuboost.backends.cpu.loops.intrinsics import loop
+from gpuboost.backends.cpu.loops.intrinsics import inlined, loop
 from gpuboost.backends.cpu.loops.search import (
     Parent,
     beats,
@@ -15,6 +15,7 @@ from gpuboost.backends.cpu.loops.search import (
     complete,
     describe_parent,
     first_with,
+    may_reach,
     measure,
     plus,
     store_split,
@@ -78,7 +79,7 @@ def find_splits(
         first = end
 
 
-@loop
+@inlined
 def _find_threshold(
     histogram: np.ndarray,
     asked: tuple[int, Any, float],
@@ -101,6 +102,11 @@ def _find_threshold(
 
     # Missing values against all the others says nothing of order.
     missing, order, length = cell_at(histogram, first), (direction, rows), int(count)
+    if not (
+        may_reach(lefts, length, (0, 0, 0), parent, node["gain"])
+        or (missing[2] > 0 and may_reach(lefts, length, missing, parent, node["gain"]))
+    ):
+        return
     gain = measure(lefts, length, (0, 0, 0), parent, order, gains[0])
     if missing[2]:
         gain = max(gain, measure(lefts, length, missing, parent, order, gains[1]))

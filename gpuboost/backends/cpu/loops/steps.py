@@ -8,6 +8,7 @@ from gpuboost.backends.cpu.growth import Finished, Growth, Step
 from gpuboost.backends.cpu.loops import histogram, quantise, team
 from gpuboost.backends.cpu.loops.arrays import PIECES_PER_THREAD, Column, Drawn, Task
 from gpuboost.backends.cpu.loops.grow import Buffers, Job, take_steps
+from gpuboost.backends.cpu.loops.stored import MOST_WIDE_BINS
 from gpuboost.backends.cpu.sampling import RowSample
 from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.protocol import Storage
@@ -38,14 +39,16 @@ class CompiledSteps:
         work = trees * (rows * per_row * leaves.bit_length() / 2 + 4 * leaves * cells)
         self._threads = threads = max(min(int(work // _THREAD_WORK), workers.count), 1)
 
-        has_entries = walker.bins.entries is not None
+        stored = walker.stored
+        entries = len(stored.wide_features) + len(stored.entries) / rows
+        has_entries = entries > 0
         width = int(growth.features["bin_count"].max()) + _PADDING
         most_tasks = trees * (growth.builds.shape[1] + threads * PIECES_PER_THREAD)
         self._buffers = Buffers(
             by_row=walker.bins.columns[0],
             derivatives=derivatives,
             has_listed=bool((growth.features["default_bin"] != NONE).any()),
-            entries_per_row=int(4 * storage.entries_per_row) + 4 if has_entries else 0,
+            entries_per_row=int(4 * entries) + 4 if has_entries else 0,
             tasks=np.zeros(most_tasks, Task),
             through=np.empty((2, layout.EXPONENT_VALUES), np.int64),
             draws=np.empty(len(growth.features) + growth.groups.shape[1], np.uint64),
@@ -55,7 +58,7 @@ class CompiledSteps:
             exponent_counts=np.zeros(
                 (threads, trees, 2, layout.EXPONENT_VALUES * quantise.COPIES), np.int32
             ),
-            sides=np.empty((threads, layout.BYTE_VALUES + _PADDING), np.uint8),
+            sides=np.empty((threads, MOST_WIDE_BINS + _PADDING), np.uint8),
             tables=np.zeros((threads, histogram.TABLE_WORDS), np.int64),
             spare_histograms=np.zeros((threads, 3, cells * has_entries), np.int64),
             integers=np.zeros((threads, 6, width), np.int64),
@@ -66,9 +69,9 @@ class CompiledSteps:
         self._search_pieces = -(-threads * (PIECES_PER_THREAD if cells > 2**15 else 1) // trees)
         if trees % threads and trees < PIECES_PER_THREAD * threads:
             self._search_pieces = max(self._search_pieces, threads)
-        self._columns = _describe_columns(storage)
+        self._columns, self._is_in_bytes = _describe_columns(storage), stored.wide_places == NONE
         every = np.ones(len(growth.features), bool)
-        self._drawn = Drawn(walker.every_row, _NO_FACTORS, every, self._columns, self._cuts(every))
+        self._drawn = Drawn(walker.every_row, _NO_FACTORS, *self._features(every))
 
         searches = [Job.MEASURE_QUESTIONS, Job.ASK_QUESTIONS]
         self._jobs = {
@@ -86,10 +89,7 @@ class CompiledSteps:
         self._drawn = self._drawn._replace(rows=sample.rows.astype(np.int32), factors=factors)
 
     def select_features(self, in_tree: np.ndarray) -> None:
-        columns = self._columns[self._storage.columns_of(in_tree)]
-        self._drawn = self._drawn._replace(
-            in_tree=in_tree, columns=columns, cuts=self._cuts(in_tree)
-        )
+        self._drawn = Drawn(self._drawn.rows, self._drawn.factors, *self._features(in_tree))
 
     def run(self, steps: bytes) -> bool:
         """Returns whether the trees are finished."""
@@ -105,12 +105,14 @@ class CompiledSteps:
         finally:
             board[team.IS_CLOSED] = 1  # or Ctrl-C could leave the helpers waiting
 
-    def _cuts(self, in_tree: np.ndarray) -> np.ndarray:
-        costs = np.cumsum((self._storage.features["bin_count"] + 16) * in_tree)
+    def _features(self, in_tree: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The last three fields of `Drawn`."""
+        columns = self._columns.take(self._storage.columns_of(in_tree & self._is_in_bytes))
+        costs = ((self._storage.features["bin_count"] + 16) * in_tree).cumsum()
         pieces = max(min(self._search_pieces, int(costs[-1]) // _SEARCH_CELLS), 1)
-        return np.append(
-            0, np.searchsorted(costs, costs[-1] * np.arange(1, pieces + 1) // pieces) + 1
-        )
+        cuts = costs.searchsorted(costs[-1] * np.arange(pieces + 1) // pieces) + 1
+        cuts[0] = 0
+        return in_tree, columns, cuts
 
 
 def _describe_columns(storage: Storage) -> np.ndarray:

@@ -5,9 +5,9 @@ from numpy import uint32, uint64
 
 from gpuboost.backends.cpu.loops.intrinsics import loop
 from gpuboost.backends.cpu.loops.partition import split_rows
-from gpuboost.backends.cpu.partition import Stored
+from gpuboost.backends.cpu.loops.stored import MOST_WIDE_BINS, Stored
 from gpuboost.backends.cpu.primitives import copy_items
-from gpuboost.layout import BYTE_VALUES, LEAF, SUBSET
+from gpuboost.layout import LEAF, SUBSET
 
 _BLOCK_ROWS = 2**15
 
@@ -27,7 +27,7 @@ def walk_rows(
     leaves' values to `scores`, or, if that is empty, writes the leaves."""
     block_rows = min(stop_row - first_row, _BLOCK_ROWS)
     block, rights = np.empty(block_rows, np.int32), np.empty(block_rows, np.int32)
-    spans, sides = np.empty((len(nodes), 2), np.int64), np.empty(BYTE_VALUES, np.uint8)
+    spans, sides = np.empty((len(nodes), 2), np.int64), np.empty(MOST_WIDE_BINS, np.uint8)
     for first in range(first_row, stop_row, _BLOCK_ROWS):
         filled, stop = 0, min(first + _BLOCK_ROWS, stop_row)
         for number in range(len(nodes)):
