@@ -53,7 +53,7 @@ class HostPeak:
 
     def __exit__(self, *_: object) -> None:
         self.peak_bytes = _status_bytes("VmHWM")
-        self.added_bytes = self.peak_bytes - self._before
+        self.added_bytes = max(self.peak_bytes - self._before, 0)
 
 
 class DevicePeak:

@@ -27,7 +27,10 @@ def find_file(folder: Path | None, table: str) -> Path | None:
 
 def store(path: Path, shape: Shape, source: Path | None = None) -> None:
     """Without a `source`, the table is synthetic. With one, it has at most the shape's rows."""
-    test_rows = min(max(shape.rows // 5, _TEST_ROWS.start), _TEST_ROWS.stop, shape.rows)
+    test_rows = min(max(shape.rows // 5, _TEST_ROWS.start), shape.rows)
+    if shape.query_rows:  # its loss is a mean over queries, which are few
+        test_rows *= 10
+    test_rows = min(test_rows, _TEST_ROWS.stop)
     if source is None:
         split = Split(str(shape), *train_and_test(shape, test_rows))
     else:
