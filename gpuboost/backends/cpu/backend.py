@@ -1,6 +1,6 @@
 """The backend protocol in NumPy."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import ModuleType
 
 import numpy as np
@@ -22,6 +22,7 @@ from gpuboost.backends.cpu.walk import CpuWalker
 from gpuboost.backends.cpu.workspace import CpuWorkspace
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -121,8 +122,11 @@ class CpuBackend:
     def row_losses(self, problem: Problem, link: Link) -> Array:
         return metrics.row_losses(problem, link)
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        return metrics.sum_limbs(values)
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        return [metrics.sum_limbs(own) for own in arrays]
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return queries.ndcg_terms(scores)
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool

@@ -1,7 +1,8 @@
 """The backend protocol on one CUDA card."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
+from dataclasses import replace
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
+from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.backends.tour import Credits, Tour
 from gpuboost.edges import Edges
@@ -23,6 +25,8 @@ from gpuboost.sorting import to_keys
 from gpuboost.tree import Forest
 from gpuboost.workers import Workers, slices
 
+_STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
+_KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -66,11 +70,9 @@ class CudaBackend:
             return array
         if array.ndim == 2 and np.isfortran(array):
             return self.asarray(array.T).T
-        # cupy.asarray would keep a pinned copy of the whole array.
-        uploaded = self.xp.empty(array.shape, array.dtype)
-        uploaded.set(np.ascontiguousarray(array))
-        self.xp.cuda.get_current_stream().synchronize()
-        return uploaded
+        if array.nbytes <= _STAGED_BYTES:
+            return self.xp.asarray(array, order="C")
+        return self._uploader.upload(array)
 
     def detach(self, array: Array) -> Array:
         """CuPy never frees a block of a dead pool that it had split, so the copy is in no pool."""
@@ -105,11 +107,12 @@ class CudaBackend:
         return binning.find_sorted_gaps(self._launcher, keys, starts, zero_counts, max_bin)
 
     def check_room(self, storage: Storage, row_count: int, output_count: int, plan: Plan) -> None:
-        least = Sizes.least(storage, row_count, output_count, plan)
+        least = Sizes.least(storage, row_count, output_count, plan, self._tuning)
         self._require_bytes(least.bins_bytes + 8 * output_count * row_count + least.workspace_bytes)
 
     def bin_features(self, table: Table, edges: Edges, column_count: int) -> Array:
-        return binning.bin_features(self._launcher, self._uploader, table, edges, column_count)
+        shape = column_count, self._tuning.tile_width
+        return binning.bin_features(self._launcher, self._uploader, table, edges, *shape)
 
     def ordered_means(
         self, rows: BlockedRows, slots: Array, slot_count: int
@@ -117,12 +120,15 @@ class CudaBackend:
         return statistics.ordered_means(self._launcher, rows, slots, slot_count)
 
     def open_workspace(self, bins: Bins, problem: Problem, plan: Plan) -> CudaWorkspace:
-        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan)
-        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), self._tuning)
-        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, graphs=self._tuning.graphs)
+        tuning = self._tuning
+        least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
+        if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
+            least = replace(least, stores_gradients=True)
+        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
+        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, tuning)
 
     def open_walker(self, bins: Bins) -> CudaWalker:
-        return CudaWalker(self._launcher, bins)
+        return CudaWalker(self._launcher, bins, self._tuning)
 
     def compute_derivatives(self, problem: Problem, derivatives: Array) -> None:
         pairs = Records(DOUBLE2, derivatives)
@@ -144,12 +150,19 @@ class CudaBackend:
         self._launcher.over("metrics.row_losses", problem.row_count, arguments)()
         return losses
 
-    def sum_limbs(self, values: Array) -> list[int]:
-        total = self.xp.zeros(1 + SUM_LIMBS, np.int64)
-        arguments = {"values": values, "length": len(values), "total": total}
-        for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
-            self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
-        return list(total.get().tolist())
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranking.ndcg_terms(self._launcher, queries, scores)
+
+    def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
+        totals = []
+        for values in arrays:
+            totals.append(self.xp.zeros((1, 1 + SUM_LIMBS), np.int64))
+            arguments = {"values": values, "length": len(values), "total": totals[-1]}
+            for kernel in ("metrics.find_exponent", "metrics.sum_limbs"):
+                self._launcher.over(kernel, len(values), arguments, per_thread=ROWS_PER_THREAD)()
+        if len(totals) > 1:
+            totals = [self.xp.concatenate(totals)]
+        return list(totals[0].get().tolist()) if totals else []
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
@@ -165,6 +178,11 @@ class CudaBackend:
     def _require_bytes(self, needed: int) -> int:
         """Returns the bytes that are free."""
         free = self._free_bytes()
+        if self._pool is not None and (
+            needed > free or self._pool.free_bytes() > min(_KEPT_BYTES, free // 256)
+        ):
+            self._pool.free_all_blocks()
+            free = self._free_bytes()
         if needed > free:
             raise MemoryError(
                 f"Training needs {needed / 2**20:,.1f} MiB more of the memory of {self.name}, "
@@ -173,6 +191,4 @@ class CudaBackend:
         return free
 
     def _free_bytes(self) -> int:
-        if self._pool is not None:
-            self._pool.free_all_blocks()
         return int(self.xp.cuda.runtime.memGetInfo()[0])
