@@ -23,6 +23,7 @@ from gpuboost.layout import (
     BYTE_VALUES,
     EXPONENT_BIAS,
     LIMB_BITS,
+    MANTISSA_BITS,
     MAX_LIMBS,
     MAX_SUM_EXPONENT,
     MIN_UNIT_EXPONENT,
@@ -172,7 +173,7 @@ class GroupSums(NamedTuple):
 
 def group_units(exponents: np.ndarray, max_bits: int) -> np.ndarray:
     powers = np.maximum(exponents - EXPONENT_BIAS + 1 - max_bits, MIN_UNIT_EXPONENT)
-    return np.asarray(np.ldexp(1.0, powers.astype(np.int32)))
+    return np.asarray(((powers + EXPONENT_BIAS) << MANTISSA_BITS).view(np.float64))
 
 
 class Walker(Protocol):
@@ -264,6 +265,9 @@ class Backend(Protocol):
     def widen(self, vector: Array) -> Array:
         """A vector of any real dtype as float64, in the backend's memory."""
 
+    def count_true(self, mask: Array) -> int:
+        """Of bools in the backend's memory. It waits for the device."""
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         """Stretches of rows in the backend's memory. Each is valid until the next is asked for."""
 
@@ -299,6 +303,9 @@ class Backend(Protocol):
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         """Of (trees, rows, 2). It waits for the device."""
+
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        """`sums += terms.take(places)`, for contiguous arrays. `places` are int32."""
 
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         """(rows, outputs, columns + 1), with 0 for the bias. The table is as for `predict`."""

@@ -58,6 +58,11 @@ class Queries:
             return grouped(self._xp, ascending_order(self._xp, -scores), self._ids)
         return grouped(self._xp, self._sorted_by(-scores), self._ids)
 
+    @cached_property
+    def mean_rivals(self) -> float:
+        """The other rows of a query, as a mean over the rows."""
+        return 2 * float(self.ranks.mean())
+
     def _sorted_by(self, key: Any) -> Any:
         ties = self._tie_order
         order = ascending_order(self._xp, key if ties is None else key[ties], stable=True)
@@ -75,5 +80,10 @@ class Queries:
         is_first[1:] |= ranked[1:] != ranked[:-1]
         ties = xp.cumsum(is_first, dtype=np.int64)
         first, end = xp.searchsorted(ties, ties), xp.searchsorted(ties, ties, "right")
-        before, above = self.discounts_before, self.ranks[first]
-        return self.gains[rows] * ((before[above + (end - first)] - before[above]) / (end - first))
+        return self.gains[rows] * shared_discount(
+            self.discounts_before, self.ranks[first], end - first
+        )
+
+
+def shared_discount(discounts_before: Any, above: Any, tie_size: Any) -> Any:
+    return (discounts_before[above + tie_size] - discounts_before[above]) / tie_size

@@ -14,8 +14,10 @@ from gpuboost.backends.cpu import (
     metrics,
     predict,
     ranking,
+    ranks,
     shap,
     statistics,
+    taking,
     values,
 )
 from gpuboost.backends.cpu.walk import CpuWalker
@@ -72,6 +74,9 @@ class CpuBackend:
     def widen(self, vector: Array) -> Array:
         return values.widen(to_host(vector))
 
+    def count_true(self, mask: Array) -> int:
+        return int(np.count_nonzero(mask))
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         # Reading a column costs a call, however few its rows.
         part_rows = max(_READ_CELLS // table.shape[1], 4096 if table.by_column else 1)
@@ -111,22 +116,25 @@ class CpuBackend:
         if problem.loss == Loss.LAMBDARANK:
             ranking.compute_gradients(problem, derivatives.transpose(2, 0, 1), self._workers)
         else:
-            gradients.compute_gradients(problem, derivatives.transpose(2, 0, 1))
+            gradients.compute_gradients(problem, derivatives.transpose(2, 0, 1), self._workers)
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
-        return groups.sum_groups(derivatives, grouping)
+        return groups.sum_groups(derivatives, grouping, self._workers)
+
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        taking.add_taken(sums, terms, places, self._workers)
 
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(tour, credits, table, self._workers)
 
     def row_losses(self, problem: Problem, link: Link) -> Array:
-        return metrics.row_losses(problem, link)
+        return metrics.row_losses(problem, link, self._workers)
+
+    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
+        return ranks.ndcg_terms(queries, scores, self._workers)
 
     def sum_limbs(self, arrays: Iterable[Array]) -> list[list[int]]:
         return [metrics.sum_limbs(own) for own in arrays]
-
-    def ndcg_terms(self, queries: Queries, scores: Array) -> Array:
-        return queries.ndcg_terms(scores)
 
     def predict(
         self, forest: Forest, table: Table, link: Link, start: Array | None, on_host: bool
