@@ -14,7 +14,7 @@ from tests.support import emulated
 def test_trees_of_255_leaves_stay_near_the_least_bytes_and_wait_at_most_twice():
     settings = Settings(n_estimators=2, num_leaves=255, max_bin=15, min_child_samples=5)
     counted = counts.count(Shape(12_000, 8, classes=2), settings, scale=0.01)
-    assert counted.leaves == 2 * 255
+    assert counted.leaves == 2 * 255 and "bin_rows" not in counted.counters.launches
     assert counted.counters.synchronisations <= 2 * counted.trees
     for steps in (counts.STEPS, ["partition"], ["histogram"]):
         assert 0.9 < counted.ratio(steps) <= 1.5

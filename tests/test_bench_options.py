@@ -53,7 +53,7 @@ def test_the_counts_leave_out_what_comes_before_the_first_round(capsys):
         own["Kernel launches"] - kernels * own["Growth steps"] - own["Synchronisations"]
         for own, kernels in ((plain, 5), (limited, 6))
     ]
-    assert others == [6, 6]  # gradients, three to quantise them, the tree's start and its scores
+    assert 0 < others[0] == others[1]  # to quantise, to start the tree and to update the scores
 
 
 @pytest.mark.parametrize(

@@ -26,6 +26,7 @@ _TOOLS = {
 _TREES = {"n_estimators": 2, "num_leaves": 6, "min_child_samples": 5}
 _SYMMETRIC = {"grow_policy": "symmetric", "num_leaves": 8}
 _SUBSETS = {"categorical_encoding": "subset"}
+_MEASURED = {"validation_fraction": 0.3}
 _LIMITS = {
     "colsample_bytree": 0.3,
     "colsample_bynode": 0.5,
@@ -38,8 +39,9 @@ _MIXES = [
     Mix(Shape(300, 3, 3), _TREES),
     Mix(Shape(1200, 1, 0), _TREES | _SUBSETS, levels=(3, 40, 300), missing_share=0.05),
     Mix(Shape(300, 2, 2), _TREES, one_hot=30, sparse_format="csr"),
-    Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber", "validation_fraction": 0.3}),
-    Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7}),
+    Mix(Shape(300, 40, 0), _TREES | _LIMITS | {"objective": "huber"} | _MEASURED),
+    Mix(Shape(300, 2, 0), _TREES | {"objective": "lambdarank", "subsample": 0.7} | _MEASURED),
+    Mix(Shape(400, 2, 0), _TREES | {"num_leaves": 40, "max_bin": 15}),  # a batch of many nodes
     Mix(Shape(500, 3, 3), _TREES | GOSS | {"boosting_type": "ordered"}),
     Mix(Shape(300, 40, 3), _TREES | _LIMITS | _SYMMETRIC, missing_share=0.1),
     Mix(Shape(1200, 1, 0), _TREES | _SYMMETRIC | _SUBSETS, levels=(3, 40, 300), missing_share=0.05),
