@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
-from gpuboost.backends.cpu import arithmetic, gradients, row_loops, sampling
+from gpuboost.backends.cpu import arithmetic, gradients, payback, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cpu import ranking as cpu_ranking
@@ -295,6 +295,29 @@ def tuned(
         if sample_rows:
             override(bundles, "_SAMPLE_ROWS", sample_rows)
         yield
+
+
+LOAD_SECONDS, COMPILE_SECONDS = payback._LOAD_SECONDS, payback._COMPILE_SECONDS
+
+
+def fresh_payback(code_version):
+    """What a new process has."""
+    return payback.Payback(lambda: code_version)
+
+
+@contextmanager
+def growing_by(way):
+    """By "numpy" or by "jit". Yields a set that collects the kinds of steps that fits have used."""
+    used, use_steps = set(), CpuWorkspace._use_steps
+
+    def recording(workspace, **options):
+        use_steps(workspace, **options)
+        used.add(type(workspace._steps).__name__)
+
+    variables = {"GPUBOOST_DISABLE_JIT": str(int(way == "numpy")), "GPUBOOST_EAGER_JIT": "1"}
+    with patch.dict(os.environ, variables), patch.object(CpuWorkspace, "_use_steps", recording):
+        yield used
+    assert ("NumpySteps" if way == "numpy" else "CompiledSteps") in used
 
 
 @contextmanager

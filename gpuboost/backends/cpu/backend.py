@@ -10,6 +10,7 @@ from gpuboost.backends.cpu import (
     binning,
     gradients,
     groups,
+    jit,
     links,
     metrics,
     predict,
@@ -49,6 +50,7 @@ class _Session:
     def __exit__(self, *_: object) -> None:
         self._silence.__exit__(None, None, None)
         self._workers.close()
+        jit.payback.end_fit()
 
 
 class CpuBackend:

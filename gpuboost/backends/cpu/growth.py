@@ -84,7 +84,7 @@ class Growth(NamedTuple):
     builds: np.ndarray
     """Those whose histograms are to be built from their rows."""
     searches: np.ndarray
-    """Those whose splits are to be found. In a symmetric tree, the open nodes from left to right."""
+    """Those whose splits are to be found. In a symmetric tree, its open nodes from the left."""
     allowed: np.ndarray
     """Flags of features: for each search, or once for a level or a tree that has no others."""
     slot_owners: np.ndarray

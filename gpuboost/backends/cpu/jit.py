@@ -9,13 +9,13 @@ import os
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_LOAD_SECONDS = 1.0
-_forgone_seconds = 0.0
+from gpuboost.backends.cpu.payback import Payback
 
 
 def is_enabled() -> bool:
@@ -23,14 +23,19 @@ def is_enabled() -> bool:
 
 
 def pays(saved_seconds: float) -> bool:
-    """Whether a step of training should run compiled, which would save it about so much time.
+    """Whether a step of training should run compiled, which would save it about so much time."""
+    if _is_set("GPUBOOST_DISABLE_JIT") or not _is_installed():
+        return False
+    if not (payback.is_due or _is_set("GPUBOOST_EAGER_JIT")):
+        payback.add(saved_seconds)
+        if not payback.is_due:
+            return False
+    return _numba() is not None
 
-    Loading Numba takes longer than a small fit, so a process starts with NumPy, and changes over
-    for good once that has cost it as much as the load.
-    """
-    global _forgone_seconds
-    _forgone_seconds += saved_seconds
-    return (_forgone_seconds >= _LOAD_SECONDS or _is_set("GPUBOOST_EAGER_JIT")) and is_enabled()
+
+@cache
+def _is_installed() -> bool:
+    return find_spec("numba") is not None
 
 
 def _is_set(variable: str) -> bool:
@@ -64,6 +69,9 @@ def _source_digest() -> str:
     package = Path(__file__).parents[2]
     paths = [*package.glob("*.py"), *Path(__file__).parent.rglob("*.py")]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
+
+
+payback = Payback(_source_digest)
 
 
 @cache

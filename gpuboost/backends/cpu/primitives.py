@@ -1,4 +1,4 @@
-"""What shared formulas need where NumPy and Numba differ. loops/intrinsics.py has the other half."""
+"""What shared formulas need where NumPy and Numba differ. loops/intrinsics.py has Numba's half."""
 
 from typing import Any
 

@@ -4,13 +4,12 @@ from itertools import product
 
 import numpy as np
 
-from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
+from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS, biased_exponent
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.sampling import RowSample
 from gpuboost.backends.cpu.scales import (
     choose_scales,
     counted_kinds,
-    exponent_of,
     rounding_of,
     to_units,
 )
@@ -38,7 +37,7 @@ def quantise(growth: Growth, tree: int, derivatives: np.ndarray, sample: RowSamp
     through = np.zeros((2, EXPONENT_VALUES), np.int64)
     kinds = counted_kinds(growth.settings[0], sample.factors is not None)
     for part, kind in product(slices(len(sample.rows), 4 * CACHED_ELEMENTS), range(kinds)):
-        exponents = exponent_of(derivatives[kind, part].view(np.int64))
+        exponents = biased_exponent(derivatives[kind, part])
         through[kind] += np.bincount(exponents, minlength=EXPONENT_VALUES)
     through[:, 0] = 0
     choose_scales(growth.settings[0], through.cumsum(axis=1), kinds, scales)

@@ -16,10 +16,6 @@ def counted_kinds(settings: Any, is_amplified: bool) -> int:
     return 1 if settings["unit_hessians"] and not is_amplified else 2
 
 
-def exponent_of(bits: Any) -> Any:
-    return bits >> layout.MANTISSA_BITS & layout.EXPONENT_VALUES - 1
-
-
 def choose_scales(settings: Any, through: np.ndarray, kinds: int, scales: Any) -> None:
     """`through` counts, for each kind, the non-zero values up to each exponent."""
     scales["gradient_bits"], gradient_unit = choose_width(settings, through[0])
@@ -60,7 +56,7 @@ def choose_width(settings: Any, through: np.ndarray) -> tuple[int, float]:
 
 
 def _first_with(through: np.ndarray, count: int) -> int:
-    """The lowest exponent through which there are so many. Numba's searchsorted is slow to compile."""
+    """The lowest exponent through which there are so many. `searchsorted` is slow to compile."""
     found, step = 0, layout.EXPONENT_VALUES // 2
     while step:
         found += step if through[found + step - 1] < count else 0

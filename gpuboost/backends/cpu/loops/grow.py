@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from gpuboost.backends.cpu import leaves, newton, plan, scales
+from gpuboost.backends.cpu import arithmetic, leaves, newton, plan, scales
 from gpuboost.backends.cpu.growth import Finished, Growth
 from gpuboost.backends.cpu.loops import (
     features,
@@ -28,6 +28,7 @@ for _module in (leaves, newton, plan, scales):
         if getattr(_function, "__module__", None) == _module.__name__:
             (inlined if _module is newton or _function is scales.to_units else loop)(_function)
 inlined(hash_words)
+inlined(arithmetic.biased_exponent)
 
 
 class Job(IntEnum):

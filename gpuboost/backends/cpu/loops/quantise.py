@@ -3,8 +3,9 @@
 from typing import Any
 
 import numpy as np
-from numpy import float64, int64, uint64
+from numpy import int64, uint64
 
+from gpuboost.backends.cpu.arithmetic import biased_exponent
 from gpuboost.backends.cpu.growth import Growth
 from gpuboost.backends.cpu.loops.arrays import Drawn, list_tasks, piece_count
 from gpuboost.backends.cpu.loops.intrinsics import loop
@@ -13,7 +14,6 @@ from gpuboost.backends.cpu.primitives import copy_items
 from gpuboost.backends.cpu.scales import (
     choose_scales,
     counted_kinds,
-    exponent_of,
     rounding_of,
     to_units,
 )
@@ -45,7 +45,7 @@ def count_exponents(
             value = values[uint64(rows[place])]
             if len(factors):
                 value *= factors[place]
-            exponent = uint64(exponent_of(float64(value).view(int64)))
+            exponent = uint64(biased_exponent(value))
             own[exponent * uint64(COPIES) + place % uint64(COPIES)] += 1
 
 

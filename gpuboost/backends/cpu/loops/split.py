@@ -46,7 +46,7 @@ def find_splits(
     board: np.ndarray,
     task: Any,
 ) -> None:
-    """Tasks offer what they find to the node, whose rule for ties does not depend on who is first."""
+    """Tasks offer what they find to the node, whose rule for ties ignores who came first."""
     tree, features = task["tree"], growth.features
     first, stop = drawn.cuts[task["first"]], drawn.cuts[task["stop"]]
     while first < stop:

@@ -74,7 +74,7 @@ class CompiledSteps:
         self._drawn = Drawn(walker.every_row, _NO_FACTORS, *self._features(every))
 
         searches = [Job.MEASURE_QUESTIONS, Job.ASK_QUESTIONS]
-        self._jobs = {
+        self._jobs: dict[int, list[Job]] = {
             Step.START_TREES: [Job.COUNT_EXPONENTS, Job.QUANTISE, Job.START_TREES],
             Step.PARTITION_ROWS: [Job.SORT_ROWS, Job.MOVE_ROWS],
             Step.BUILD_HISTOGRAMS: [Job.CLEAR_CELLS, Job.BUILD_COLUMNS, Job.ADD_ENTRIES],

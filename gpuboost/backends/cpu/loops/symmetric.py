@@ -67,7 +67,7 @@ def _measure_node(
     parent: Parent,
     scratch: tuple[np.ndarray, np.ndarray],
 ) -> int:
-    """Its gain by each question. Returns the sides for missing values that differ, or 0 for none."""
+    """Its gain by each question. Returns how many sides for missing values it measured."""
     if not complete(histogram, feature, parent):
         return 0
     (lefts, gains), first, bin_count = scratch, uint64(feature["first_cell"]), feature["bin_count"]
