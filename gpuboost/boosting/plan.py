@@ -16,7 +16,7 @@ from gpuboost.limits import MAX_SYMMETRIC_DEPTH, require_within
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 
-_USUAL_ROUNDS = 100  # before early stopping ends a fit
+_USUAL_ROUNDS = 30  # even a fit that stops early is likely to take so many
 
 
 def make_plan(params: Params, objective: Objective, row_count: int, binning: Binning) -> Plan:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-_LOAD_SECONDS = 1.5
+_LOAD_SECONDS = 1.0
 _COMPILE_SECONDS = 25.0
 
 
