@@ -20,7 +20,7 @@ _KERNELS = {
     "histogram": ("build_histograms", "add_entries"),
     "search": (
         *("clear_histograms", "find_splits", "find_subsets"),
-        *("start_trees", "plan_round", "finish_trees"),
+        *("start_trees", "place_children", "plan_round", "finish_trees"),
     ),
 }
 
@@ -53,24 +53,30 @@ class ByteModel:
         self._stored = stored
         self._tiles, self._rows, self._width = stored.shape
         self._features = stored.storage.features
+        self._held = _LIMB_PAIR if stored.moves_gradients else _INDEX
 
     def add_root(self, rows: np.ndarray, widths: Widths) -> None:
-        # A tree's scale depends on all its gradients, so they are written and then read again.
-        each_row = _DERIVATIVES + _REAL / self._stored.output_count
+        """One pass is enough where the tree has the last one's scale."""
+        outputs, each_row = self._stored.output_count, 0.0
+        inputs = [_REAL, _REAL]  # a score and a target
+        if outputs > 1:  # the classes share a normaliser
+            inputs.append(_DERIVATIVES)
+            each_row += _REAL + _DERIVATIVES / outputs
         if self._stored.is_ranking:  # a row's place, its query, and its pull and mass out and in
-            each_row += 2 * _REAL + 2 * (_DERIVATIVES + _REAL)
-        if len(rows) < self._rows:  # a priority is written, ranked and compared
-            each_row += 3 * _PRIORITY / self._stored.output_count
-            self.least["rows"] += _listed(len(rows), _INDEX)
-        self.least["rows"] += round(self._rows * each_row) + gathered(rows, _DERIVATIVES)
-        self.least["rows"] += widths.limbs * gathered(rows, _LIMB_PAIR)
+            inputs = [_DERIVATIVES]
+            each_row += _DERIVATIVES + 3 * _REAL + 2 * (_DERIVATIVES + _REAL)
+        if len(rows) < self._rows:  # a priority is computed, written, ranked and compared
+            each_row += inputs[0] + (sum(inputs[1:]) + 3 * _PRIORITY) / outputs
+            self.least["rows"] += 2 * _listed(len(rows), _INDEX)
+        read = sum(gathered(rows, size) for size in inputs)
+        self.least["rows"] += round(self._rows * each_row) + read + self._with_limbs(rows, widths)
         self._add_histogram(rows, widths)
         self._add_search([rows], widths)
 
     def add_split(self, feature: int, left: np.ndarray, right: np.ndarray, widths: Widths) -> None:
         self.splits_tried += 1
         rows = np.sort(np.concatenate([left, right]))
-        self.least["partition"] += 2 * _listed(len(rows), _INDEX)
+        self.least["partition"] += 2 * _listed(len(rows), self._held)
         if self._features["column"][feature] == NONE:
             self.least["partition"] += self._lookups(rows)
         else:
@@ -95,9 +101,12 @@ class ByteModel:
             + self._lookups(np.flatnonzero(on_path[leaves, -1]))
         )
 
+    def _with_limbs(self, rows: np.ndarray, widths: Widths) -> int:
+        apart = widths.limbs - self._stored.moves_gradients
+        return _listed(len(rows), self._held) + apart * gathered(rows, _LIMB_PAIR)
+
     def _add_histogram(self, rows: np.ndarray, widths: Widths) -> None:
-        moved = _listed(len(rows), _INDEX) + widths.limbs * gathered(rows, _LIMB_PAIR)
-        moved += self._tiles * gathered(rows, self._width)
+        moved = self._with_limbs(rows, widths) + self._tiles * gathered(rows, self._width)
         if (starts := self._stored.row_starts) is not None:
             first, lengths = starts[rows], starts[rows + 1] - starts[rows]
             places = np.repeat(first - (lengths.cumsum() - lengths), lengths)
@@ -105,11 +114,15 @@ class ByteModel:
         self.least["histogram"] += moved
 
     def _add_search(self, nodes: list[np.ndarray], widths: Widths) -> None:
-        """One histogram is cleared and read. Of two, the larger is also read and written."""
-        histogram = widths.planes * _listed(self._stored.storage.cell_count, _REAL)
-        searched = sum(len(rows) >= 2 * self._stored.min_child_samples for rows in nodes)
-        results = len(self._features) * (2 * _REAL + Candidate.itemsize)
-        self.least["search"] += 2 * len(nodes) * histogram + searched * results
+        """One histogram is cleared and read. Of two, the parent's is read, and written again as
+        the larger one's."""
+        sizes = sorted(map(len, nodes))
+        moved = [sizes[0], sizes[0], *([sum(sizes), sizes[1]] if len(sizes) == 2 else [])]
+        words = sum(_cell_words(size, widths) for size in moved)
+        searched = sum(size >= 2 * self._stored.min_child_samples for size in sizes)
+        results = len(self._features) * 2 * _REAL + 2 * Candidate.itemsize
+        plane = _listed(self._stored.storage.cell_count, _REAL)
+        self.least["search"] += words * plane + searched * results
 
     def _lookups(self, rows: np.ndarray) -> int:
         """To find one feature among the entries of each row."""
@@ -117,6 +130,13 @@ class ByteModel:
             return 0
         has_entries = starts[rows + 1] > starts[rows]
         return gathered(rows, _ROW_START) + gathered(starts[rows[has_entries]], _INDEX)
+
+
+def _cell_words(rows: int, widths: Widths) -> int:
+    """The words that hold a node's count and its sums, with no sum split between two."""
+    count_bits = rows.bit_length()
+    low_bits = count_bits + (widths.hessian_bits + count_bits if widths.hessian_bits else 0)
+    return 1 + (low_bits + widths.gradient_bits + count_bits > 63) + (low_bits > 63)
 
 
 def _walked(on_path: np.ndarray, leaves: np.ndarray, width: int) -> int:

@@ -19,7 +19,7 @@ from gpuboost.backends.rules import Tuning
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.grower import Grower
 from gpuboost.data import cuts
-from gpuboost.layout import LEAF, LIMB_BITS
+from gpuboost.layout import HELD_ROW_BITS, LEAF, LIMB_BITS
 
 SWEEP = rules.SWEEP
 
@@ -126,6 +126,7 @@ class Stored(NamedTuple):
     """Tiles, rows, and columns in a tile."""
     row_starts: np.ndarray | None
     column_copy: bool
+    moves_gradients: bool
     output_count: int
     is_ranking: bool
     min_child_samples: int
@@ -134,8 +135,13 @@ class Stored(NamedTuple):
 class Widths(NamedTuple):
     """Of one tree's sums."""
 
-    limbs: int
-    planes: int
+    gradient_bits: int
+    hessian_bits: int
+    """0 if the hessians are counts."""
+
+    @property
+    def limbs(self) -> int:
+        return -(-max(self) // LIMB_BITS)
 
 
 class GrowthWatcher(Protocol):
@@ -160,11 +166,11 @@ def watched_growth(watcher: GrowthWatcher) -> Iterator[None]:
     def watched_open(self: CudaBackend, bins: Any, problem: Any, plan: Any) -> Any:
         workspaces.append(open_workspace(self, bins, problem, plan))
         starts = None if bins.row_starts is None else bins.row_starts.get()
-        layout = bins.storage, bins.columns.shape, starts, workspaces[-1].arguments["column_copy"]
+        layout = bins.storage, bins.columns.shape, starts
+        flags = [workspaces[-1].arguments[name] for name in ("column_copy", "moves_gradients")]
         is_ranking = problem.queries is not None
-        watcher.open(
-            Stored(*layout, problem.output_count, is_ranking, plan.rules.min_child_samples)
-        )
+        rest = problem.output_count, is_ranking, plan.rules.min_child_samples
+        watcher.open(Stored(*layout, flags[0], flags[1], *rest))
         return workspaces[-1]
 
     def watched_grow(self: Grower, *arguments: Any) -> Any:
@@ -202,14 +208,14 @@ def _report_splits(arguments: dict[str, Any], watcher: GrowthWatcher) -> None:
         for split in splits[tree, : counts[tree]]:
             buffer = arguments["row_buffers"][tree, (split["depth"] + 1) % 2]
             rows = buffer[split["begin"] : split["begin"] + split["count"]].get()
+            rows = (rows % 2**HELD_ROW_BITS if arguments["moves_gradients"] else rows).astype(int)
             left, right = map(np.sort, np.split(rows, [split["left_count"]]))
             watcher.add_split(split["feature"], left, right, widths)
 
 
 def _widths(arguments: dict[str, Any], tree: int) -> Widths:
     scales = _read(arguments["scales"])[tree]
-    bits = int(max(scales["gradient_bits"], scales["hessian_bits"]))
-    return Widths(limbs=-(-bits // LIMB_BITS), planes=3 if scales["hessian_bits"] else 2)
+    return Widths(int(scales["gradient_bits"]), int(scales["hessian_bits"]))
 
 
 def _read(records: Any) -> np.ndarray:

@@ -3,7 +3,7 @@
 // Shapes:  bins [tile][row_count][tile_width]; row_buffers and limbs as in rows.cuh; builds
 //          [tree][2 * batch_size]; histograms [tree][slot_count][cell_words][cell_count], as in
 //          cells.cuh; byte_cells [column][BYTE_VALUES].
-//          The shared table is [plane][table_height][32] of int32.
+//          The shared table is [table_height][table_planes][32] of int32.
 // Threads: the rows of every (tree, tile, pass, node) are laid end to end, and each block takes
 //          an equal span. A lane loads one 32-bit word of a row, which is four columns.
 // Order:   every sum is an integer.
@@ -17,7 +17,7 @@ static_assert((i64)FLUSH_ROWS * ((1 << LIMB_BITS) - 1) <= 0x7fffffff, "a cell mu
 
 constexpr int ABSENT = -1;
 
-// One walk over the rows: which limb it reads, and where each of its planes starts in the table.
+// One walk over the rows: which limb it reads, and where each of its planes starts in a bin.
 struct Pass {
   int limb, gradient, hessian, count;
 };
@@ -31,14 +31,17 @@ __device__ __forceinline__ int count_passes(const Scales& scales, int table_plan
   return count_limbs(scales) + counts_go_apart(scales, table_planes);
 }
 
-__device__ __forceinline__ Pass describe_pass(const Scales& scales, int table_planes,
-                                              int plane_size, int index) {
+__device__ constexpr Pass lay_out(int limb, bool gradient, bool hessian, bool count) {
+  return {limb, gradient ? 0 : ABSENT, hessian ? WARP_SIZE : ABSENT,
+          count ? (1 + hessian) * WARP_SIZE : ABSENT};
+}
+
+__device__ __forceinline__ Pass describe_pass(const Scales& scales, int table_planes, int index) {
   const bool apart = counts_go_apart(scales, table_planes);
-  if (apart && index == 0) return {0, ABSENT, ABSENT, 0};
+  if (apart && index == 0) return lay_out(0, false, false, true);
   const int limb = index - apart;
-  return {limb, limb * LIMB_BITS < scales.gradient_bits ? 0 : ABSENT,
-          limb * LIMB_BITS < scales.hessian_bits ? plane_size : ABSENT,
-          index == 0 ? (table_planes - 1) * plane_size : ABSENT};
+  return lay_out(limb, limb * LIMB_BITS < scales.gradient_bits,
+                 limb * LIMB_BITS < scales.hessian_bits, index == 0);
 }
 
 // Some of one node's rows, in one tile.
@@ -56,17 +59,21 @@ struct Segment {
 // The table's column is its bank. In step s, the lane with word q of the warp's row r takes
 // feature 4q + (s + r) % 4, so four rows never meet in a column. A narrow tile puts more rows in
 // a warp, and each further four use another copy of its columns. No data can cause a conflict.
-__device__ __forceinline__ void add_to_table(const Segment& segment, const Pass& pass,
-                                             int tile_width, int* table) {
+//
+// The planes are fixed at compile time: a test before each atomic took five times the instructions.
+template <bool GRADIENT, bool HESSIAN, bool COUNT>
+__device__ __forceinline__ void add_to_table(const Segment& segment, int tile_width, int bin_size,
+                                             int* table) {
+  constexpr Pass pass = lay_out(0, GRADIENT, HESSIAN, COUNT);
   const int lanes_per_row = tile_width / 4;
   const int word = threadIdx.x & (lanes_per_row - 1);
   const int row_shift = __ffs(lanes_per_row) - 1;
   const int row_in_warp = lane_index() >> row_shift;
   const int first_column = row_in_warp / 4 * tile_width + 4 * word;
   const int rows_per_step = HISTOGRAM_THREADS >> row_shift;
-  const u32* words = (const u32*)segment.tile + word;
+  const u8* words = segment.tile + 4 * word;
 
-  for (int first = threadIdx.x >> row_shift; first < segment.length;
+  for (int first = threadIdx.x >> row_shift; first - row_in_warp < segment.length;
        first += rows_per_step * ROWS_IN_FLIGHT) {
     HeldRow rows[ROWS_IN_FLIGHT];
     u32 packed[ROWS_IN_FLIGHT];
@@ -78,19 +85,23 @@ __device__ __forceinline__ void add_to_table(const Segment& segment, const Pass&
     }
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
-      packed[i] = __ldcs(words + (i64)row_number(rows[i]) * lanes_per_row);
+      packed[i] = __ldcs((const u32*)(words + (u64)(u32)row_number(rows[i]) * (u32)tile_width));
       values[i] = limbs_of(rows[i], segment.limbs);
     }
+    // Or the compiler moves each row's loads down to its atomics. It would still move those of
+    // read-only data, so `limbs` is not declared to be that.
+    __syncwarp();
 #pragma unroll
     for (int i = 0; i < ROWS_IN_FLIGHT; ++i) {
       if (first + i * rows_per_step >= segment.length) break;
+      const u32 turned = __funnelshift_r(packed[i], packed[i], 8 * row_in_warp);
 #pragma unroll
       for (int step = 0; step < 4; ++step) {
-        const int byte = (step + row_in_warp) % 4;
-        int* cell = table + (packed[i] >> 8 * byte & 0xff) * WARP_SIZE + first_column + byte;
-        if (pass.gradient != ABSENT) atomicAdd(cell + pass.gradient, values[i].x);
-        if (pass.hessian != ABSENT) atomicAdd(cell + pass.hessian, values[i].y);
-        if (pass.count != ABSENT) atomicAdd(cell + pass.count, 1);
+        int* cell = table + first_column + (step + row_in_warp) % 4;
+        cell = (int*)((u8*)cell + (turned >> 8 * step & 0xff) * (4 * bin_size));
+        if (GRADIENT) atomicAdd(cell + pass.gradient, values[i].x);
+        if (HESSIAN) atomicAdd(cell + pass.hessian, values[i].y);
+        if (COUNT) atomicAdd(cell + pass.count, 1);
       }
     }
   }
@@ -113,13 +124,13 @@ __device__ __forceinline__ int4 take_sums(int* first, int plane, int tile_width)
 // Moves the table into the histogram and leaves it zero. A warp takes at least four neighbouring
 // bins of each feature, so that their atomics share a sector.
 __device__ __forceinline__ void flush_table(const Segment& segment, const Pass& pass,
-                                            int tile_width, int table_height, i64 scale,
-                                            i64 cell_count, int* table) {
+                                            int tile_width, int table_height, int bin_size,
+                                            i64 scale, i64 cell_count, int* table) {
   const int first_feature = 4 * threadIdx.x & (tile_width - 1);
   const int bin_shift = __ffs(tile_width / 4) - 1;
   for (int bin = threadIdx.x >> bin_shift; bin < table_height;
        bin += HISTOGRAM_THREADS >> bin_shift) {
-    int* first = table + bin * WARP_SIZE + first_feature;
+    int* first = table + bin * bin_size + first_feature;
     const int4 gradients = take_sums(first, pass.gradient, tile_width);
     const int4 hessians = take_sums(first, pass.hessian, tile_width);
     const int4 counts = take_sums(first, pass.count, tile_width);
@@ -164,16 +175,25 @@ __device__ __forceinline__ void add_directly(const Segment& segment, const Pass&
 }
 
 __device__ __forceinline__ void add_segment(const Segment& segment, const Pass& pass,
-                                            int tile_width, int table_height, i64 cell_count,
-                                            int* table) {
+                                            int tile_width, int table_height, int bin_size,
+                                            i64 cell_count, int* table) {
   const i64 scale = 1LL << pass.limb * LIMB_BITS;
   if (segment.length <= DIRECT_ROWS) {
     return add_directly(segment, pass, tile_width, scale, cell_count);
   }
   __syncthreads();  // the table is zero once every thread is here
-  add_to_table(segment, pass, tile_width, table);
+  const bool has_gradient = pass.gradient != ABSENT, has_hessian = pass.hessian != ABSENT;
+  if (pass.count != ABSENT) {
+    if (has_hessian) add_to_table<true, true, true>(segment, tile_width, bin_size, table);
+    else if (has_gradient) add_to_table<true, false, true>(segment, tile_width, bin_size, table);
+    else add_to_table<false, false, true>(segment, tile_width, bin_size, table);
+  } else {
+    if (!has_hessian) add_to_table<true, false, false>(segment, tile_width, bin_size, table);
+    else if (has_gradient) add_to_table<true, true, false>(segment, tile_width, bin_size, table);
+    else add_to_table<false, true, false>(segment, tile_width, bin_size, table);
+  }
   __syncthreads();
-  flush_table(segment, pass, tile_width, table_height, scale, cell_count, table);
+  flush_table(segment, pass, tile_width, table_height, bin_size, scale, cell_count, table);
 }
 
 // Clears only the words that each node uses.
@@ -197,13 +217,13 @@ extern "C" __global__ void __launch_bounds__(HISTOGRAM_THREADS, HISTOGRAM_BLOCKS
 build_histograms(const Progress* __restrict__ progress, const Build* __restrict__ builds,
                  const Scales* __restrict__ scales, int tree_count, int batch_size,
                  const void* row_buffers, const u8* __restrict__ bins,
-                 const int2* __restrict__ limbs, int limb_room, int row_count, int column_count,
+                 const int2* limbs, int limb_room, int row_count, int column_count,
                  int tile_width, const int* __restrict__ byte_cells, int table_planes,
                  int table_height, int slot_count, int cell_words, int cell_count,
                  i64* histograms) {
   extern __shared__ int4 table[];
   const int tile_count = divide_up(column_count, tile_width);
-  const int plane_size = table_height * WARP_SIZE;
+  const int bin_size = table_planes * WARP_SIZE;
   const auto work_of = [&](int tree) -> i64 {
     const i64 length = progress[tree].build_length;
     return length ? length * tile_count * count_passes(scales[tree], table_planes) : 0;
@@ -215,7 +235,7 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
   i64 position = blockIdx.x * span;  // from the start of the current tree
   i64 remaining = min(span, work - position);
   if (remaining <= 0) return;
-  for (int i = threadIdx.x; i < table_planes * plane_size / 4; i += HISTOGRAM_THREADS) {
+  for (int i = threadIdx.x; i < table_height * bin_size / 4; i += HISTOGRAM_THREADS) {
     table[i] = make_int4(0, 0, 0, 0);
   }
 
@@ -236,7 +256,7 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
     remaining -= step;
     if (rows_left <= 0) continue;
 
-    const Pass pass = describe_pass(scales[tree], table_planes, plane_size, walk / tile_count);
+    const Pass pass = describe_pass(scales[tree], table_planes, walk / tile_count);
     const Segment segment = {
         rows_at_depth(row_buffers, row_count, tree, build.depth) + build.begin + done,
         step,
@@ -246,6 +266,6 @@ build_histograms(const Progress* __restrict__ progress, const Build* __restrict_
         column_count - tile * tile_width,
         histograms + ((i64)tree * slot_count + build.slot) * cell_words * cell_count,
         packing_of(scales[tree], (int)build.node_rows)};
-    add_segment(segment, pass, tile_width, table_height, cell_count, (int*)table);
+    add_segment(segment, pass, tile_width, table_height, bin_size, cell_count, (int*)table);
   }
 }

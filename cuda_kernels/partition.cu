@@ -45,14 +45,27 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       bytes[step] = feature.column == NONE ? 0 : column[(i64)row_number(rows[step]) * split_width];
     }
+    u32 left_steps = 0;
+    if (feature.default_bin == NONE && split.bin != SUBSET) {  // the usual case, with no branches
+#pragma unroll
+      for (int step = 0; step < ROWS_PER_THREAD; ++step) {
+        left_steps |= is_below(bytes[step], split.bin, split.missing_left) << step;
+      }
+    } else {
+#pragma unroll
+      for (int step = 0; step < ROWS_PER_THREAD; ++step) {
+        const int row = row_number(rows[step]);
+        const int bin = decode_bin({byte_cells, row_starts, entries}, feature, bytes[step], row);
+        left_steps |= goes_left(bin, split.bin, split.missing_left, order_subsets + split.subset)
+                      << step;
+      }
+    }
     u32 lefts[ROWS_PER_THREAD];
     int left_count = 0;
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
-      const int bin =
-          decode_bin({byte_cells, row_starts, entries}, feature, bytes[step], row_number(rows[step]));
-      const bool left = goes_left(bin, split.bin, split.missing_left, order_subsets + split.subset);
-      lefts[step] = __ballot_sync(WHOLE_WARP, left && first + step * WARP_SIZE < split.count);
+      const bool exists = first + step * WARP_SIZE < split.count;
+      lefts[step] = __ballot_sync(WHOLE_WARP, (left_steps >> step & 1) && exists);
       left_count += __popc(lefts[step]);
     }
 

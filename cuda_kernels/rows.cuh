@@ -33,10 +33,15 @@ __device__ __forceinline__ int decode_bin(const Listed& listed, const Feature& f
   return is_own(cell) ? cell - feature.first_cell : feature.default_bin;
 }
 
+__device__ __forceinline__ bool is_below(int bin, int last_left_bin, int missing_left) {
+  return bin == MISSING_BIN ? missing_left != 0 : bin <= last_left_bin;
+}
+
 __device__ __forceinline__ bool goes_left(int bin, int last_left_bin, int missing_left,
                                           const int* subset) {
-  if (bin == MISSING_BIN) return missing_left != 0;
-  if (last_left_bin != SUBSET) return bin <= last_left_bin;
+  if (bin == MISSING_BIN || last_left_bin != SUBSET) {
+    return is_below(bin, last_left_bin, missing_left);
+  }
 #pragma unroll
   for (int step = SUBSET_SIZE / 2; step > 0; step /= 2) {
     if (subset[step - 1] < bin) subset += step;
@@ -78,7 +83,7 @@ __device__ __forceinline__ Pair* limb_plane(Pair* limbs, int limb_room, i64 row_
 }
 
 __device__ __forceinline__ int2 limbs_of(HeldRow held, const int2* plane) {
-  if (!MOVES_GRADIENTS || plane) return __ldg(plane + row_number(held));
+  if (!MOVES_GRADIENTS || plane) return plane[row_number(held)];
   return make_int2((int)((i64)held >> (HELD_ROW_BITS + LIMB_BITS)),
                    (int)((i64)held >> HELD_ROW_BITS) & ((1 << LIMB_BITS) - 1));
 }

@@ -39,6 +39,15 @@ __device__ __forceinline__ Candidate describe_split(Sums left, int bin, int miss
   return {left, !missing_left && right_rows == missing_rows ? bin_count - 1 : bin, missing_left};
 }
 
+// What all the lanes of a warp know alike would take a third of their registers.
+__device__ __forceinline__ const FeatureCells& shared_by_warp(const FeatureCells& cells,
+                                                              FeatureCells* places) {
+  __syncwarp();
+  if (lane_index() == 0) places[warp_index()] = cells;
+  __syncwarp();
+  return places[warp_index()];
+}
+
 // By a warp. Writes the feature's best split if it gains more than `to_beat`, and returns the
 // higher of the two gains.
 __device__ __forceinline__ double search_feature(const FeatureCells& cells, const Node& node,
@@ -97,6 +106,8 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
             i64* histograms, double* __restrict__ gains,
             const FeatureRule* __restrict__ feature_rules, const u8* __restrict__ in_tree,
             Candidate* __restrict__ candidates) {
+  __shared__ FeatureCells of_node[SEARCH_THREADS / WARP_SIZE];
+  __shared__ FeatureCells of_feature[SEARCH_THREADS / WARP_SIZE];
   const int tree = blockIdx.y, child_count = progress[tree].child_count;
   if (child_count == 0) return;
   const int warp_count = gridDim.x * warps_in_block();
@@ -108,8 +119,10 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
     const int child = tree * 2 * batch_size + item / sharers;
     const Node& node = children[child];
     // Nothing is ever subtracted from the histogram of a node whose children must be leaves.
-    const FeatureCells cells = open_cells(histograms, cell_words, cell_count, node, siblings[child],
-                                          scales[tree], node.depth + 1 < max_depth);
+    const bool is_kept = node.depth + 1 < max_depth;
+    const FeatureCells& cells = shared_by_warp(
+        open_cells(histograms, cell_words, cell_count, node, siblings[child], scales[tree], is_kept),
+        of_node);
     const double parent_score = describe_parent(node, scales[tree]).score;
     const bool may_split = node.total.count >= 2 * (i64)min_child_samples;
     double best_gain = 0.0;
@@ -119,9 +132,9 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
       const double to_beat = limits_nodes ? 0.0 : best_gain;
       best_gain = to_beat;
       if (may_split && (!in_tree || in_tree[feature])) {
-        best_gain = search_feature(cells.at(features[feature], node.total), node, parent_score,
-                                   scales[tree], min_child_samples, feature_rules[feature], to_beat,
-                                   candidates + result);
+        const FeatureCells& own = shared_by_warp(cells.at(features[feature], node.total), of_feature);
+        best_gain = search_feature(own, node, parent_score, scales[tree], min_child_samples,
+                                   feature_rules[feature], to_beat, candidates + result);
       }
       if (lane_index() == 0) gains[result] = best_gain > to_beat ? best_gain : 0.0;
     }

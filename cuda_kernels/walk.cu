@@ -94,8 +94,7 @@ update_scores(const GrownNode* __restrict__ nodes, const int* __restrict__ subse
         const u32 route = node < route_count ? routes[tree * route_count + node] : NO_ROUTE;
         if (route != NO_ROUTE) {
           const int bin = byte_of(route >> COLUMN_SHIFT & (ROUTED_COLUMNS - 1));
-          node = (route >> LEFT_SHIFT) +
-                 !goes_left(bin, route & 0xff, route >> MISSING_SHIFT & 1, nullptr);
+          node = (route >> LEFT_SHIFT) + !is_below(bin, route & 0xff, route >> MISSING_SHIFT & 1);
           continue;
         }
         const int4 question = question_of(own_nodes[node]);

@@ -354,6 +354,10 @@ def _choose_tuning(case, rng):
         "chunk_bytes": pick(rng, None, 4096),
         "always_bundle": True,
         "sample_rows": pick(rng, None, 64),
+        "moves_gradients": pick(rng, False, True),
+        "stores_gradients": pick(rng, False, False, True),
+        "stages_rows": pick(rng, True, True, False),
+        "tile_width": pick(rng, 32, 32, 4),
     }
 
 

@@ -30,7 +30,7 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.rules import Tuning
+from gpuboost.backends.rules import SWEEP, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.data import bundles, cuts
@@ -43,6 +43,7 @@ from tests.emulator import emulate
 LIMITS = {name: value for name, value in vars(limits).items() if name.startswith("MAX_")}
 PLAIN_VALUES = PLAIN_DEFAULTS
 """What 'auto' stands for beside an integer n_estimators."""
+SWEPT_VALUES = [(name, value) for name, values in SWEEP.items() for value in values]
 FLUSH_ROWS = layout.FLUSH_ROWS
 LIMB_BITS = layout.LIMB_BITS
 BIN_SAMPLE_ROWS = cuts.SAMPLE_ROWS

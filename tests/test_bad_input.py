@@ -63,7 +63,7 @@ def test_bad_data_is_refused_before_training(emulator, name, place):
     model = estimator(loss, device=place.split()[0])
     with pytest.raises(ValueError, match=message):
         model.fit(**arrays)
-    assert "compute_gradients" not in emulator.counters.launches
+    assert "count_exponents" not in emulator.counters.launches
     with pytest.raises(NotFittedError):
         model.predict(X)
 

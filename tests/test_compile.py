@@ -10,6 +10,7 @@ import pytest
 from cupy.cuda import nvrtc
 
 from gpuboost.backends.cuda import source
+from gpuboost.layout import ROWS_IN_FLIGHT
 
 ARCHITECTURES = (75, 80, 86, 89, 90, 100, 120)
 FILES = sorted(path.stem for path in source.KERNEL_FOLDER.glob("*.cu"))
@@ -55,6 +56,22 @@ def test_histogram_atomics_are_native(architecture, tmp_path):
     code = disassemble(compile_text(source.assemble("histogram"), architecture)[2], tmp_path)
     assert "ATOMS" in code
     assert ".CAS" not in code
+
+
+@pytest.mark.parametrize("moves", [0, 1])
+@pytest.mark.parametrize("architecture", [75, 90, 120])
+def test_the_histogram_loads_all_its_rows_before_an_atomic(architecture, moves, tmp_path):
+    text = source.assemble("histogram", (("MOVES_GRADIENTS", moves),))
+    code = disassemble(compile_text(text, architecture)[2], tmp_path)
+    runs = re.findall("A+", "".join(own[0] for own in re.findall("LDG|ATOMS", code)))
+    assert min(map(len, runs)) >= 4 * ROWS_IN_FLIGHT
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES)
+@pytest.mark.parametrize("file", ["entries", "histogram", "partition", "quantise"])
+def test_kernels_stay_in_registers_when_gradients_move(file, architecture):
+    report, _, _ = compile_text(source.assemble(file, (("MOVES_GRADIENTS", 1),)), architecture)
+    assert set(local_bytes(report).values()) == {0}
 
 
 def test_the_checks_see_a_local_array_and_a_compare_and_swap_loop(tmp_path):

@@ -40,9 +40,9 @@ def test_further_rounds_move_nothing_but_their_trees(emulator, loss, params):
         counted_fit(emulator, X, y, loss, **params, n_estimators=rounds, num_leaves=4)
         for rounds in (1, 4)
     )
-    for direction in (HOST_TO_DEVICE, DEVICE_TO_HOST):
-        added = long.bytes_moved(direction) - short.bytes_moved(direction)
-        assert 0 < added / 3 < len(y) / 8  # less than a bit for each row
+    assert long.bytes_moved(HOST_TO_DEVICE) == short.bytes_moved(HOST_TO_DEVICE)
+    added = long.bytes_moved(DEVICE_TO_HOST) - short.bytes_moved(DEVICE_TO_HOST)
+    assert 0 < added / 3 < len(y) / 8  # less than a bit for each row
 
 
 def later_rounds(machine, run):
@@ -97,7 +97,8 @@ def test_device_input_never_visits_the_host(emulator, loss):
 
 def test_rounds_are_replayed_as_graphs(emulator):
     _, counters = counted_fit(emulator, *table())
-    assert counters.graph_launches == counters.launches["plan_round"] > 0
+    rounds, trees = counters.launches["plan_round"], counters.launches["start_trees"]
+    assert counters.graph_launches == rounds + trees > trees
 
 
 def test_the_trees_of_all_classes_grow_in_the_same_launches(emulator):

@@ -56,7 +56,7 @@ def assert_refused(emulator, message, **arguments):
     before = emulator.counters.snapshot()
     with pytest.raises(ValueError, match=message) as refusal:
         fit(**arguments, device="cuda")
-    assert not (emulator.counters - before).launches.keys() & {"bin_rows", "compute_gradients"}
+    assert not (emulator.counters - before).launches.keys() & {"bin_rows", "count_exponents"}
     return str(refusal.value)
 
 

@@ -86,9 +86,22 @@ def test_a_dropped_barrier(file, function):
 
 
 @pytest.mark.parametrize(
+    ("file", "function", "skip"),
+    [("split.cu", "shared_by_warp", 1), ("walk.cu", "stage_rows", 1)],
+)
+def test_a_dropped_barrier_of_a_warp(file, function, skip):
+    with (
+        pytest.raises(EmulatorError, match=r"race|unwritten"),
+        emulated(check=True),
+        mutated(file, function, "__syncwarp();", "", skip),
+    ):
+        exercise_every_kernel()
+
+
+@pytest.mark.parametrize(
     ("file", "function", "old", "new"),
     [
-        ("gradients.cu", "compute_gradients", "targets[row]", "targets[row + 1]"),
+        ("derivatives.cuh", "RowInputs load", "targets[row]", "targets[row + 1]"),
         # These two discard what they read, so the model cannot show the fault.
         ("histogram.cu", "add_to_table", "segment.length - 1", "segment.length"),
         ("partition.cu", "partition_rows", "split.count - 1", "split.count"),
@@ -149,13 +162,13 @@ def test_a_race_in_the_sets_of_distinct_values(function, old, new):
 @pytest.mark.parametrize(
     ("file", "function", "old", "new", "skip"),
     [
-        *[("entries.cu", "add_entries", "add_atomically(", PLAIN_ADD, skip) for skip in range(3)],
+        *[("cells.cuh", "void add", "add_atomically(", PLAIN_ADD, skip) for skip in range(2)],
         ("subsets.cu", "find_subsets", "__syncwarp();", "", 0),
     ],
 )
 def test_a_race_among_entries_or_levels(file, function, old, new, skip):
     with (
-        pytest.raises(EmulatorError, match=r"race.*(entries\.cu|search\.cuh)"),
+        pytest.raises(EmulatorError, match=r"race.*(cells\.cuh|search\.cuh)"),
         emulated(check=True),
         mutated(file, function, old, new, skip),
     ):
@@ -274,7 +287,7 @@ def test_a_fault_in_the_limits_on_features(function, old, new, fault):
         ("ranking.cu", "sum_pairs", "later >= size", "later > size", "out of bounds read"),
         ("ranking.cu", "sum_pairs", "__syncwarp();", "", "(race|unwritten)"),
         ("ranking.cu", "rank_queries", "_score >= score", "_score > score", "race"),
-        ("walk.cu", "update_scores", "scores[first_row + row] =", "scores[first_row] =", "race"),
+        ("walk.cu", "update_scores", "scores[place] =", "scores[0] =", "race"),
     ],
 )
 def test_a_fault_in_a_ranking_or_its_scores(file, function, old, new, fault):
@@ -295,6 +308,6 @@ def test_another_rounding_in_the_last_bit_breaks_parity():
         assert_parity(Case(X, y, weights))
         with (
             pytest.raises(AssertionError),
-            mutated("gradients.cu", "row_derivatives", exact, one_bit_off),
+            mutated("derivatives.cuh", "row_derivatives", exact, one_bit_off),
         ):
             assert_parity(Case(X, y, weights))
