@@ -87,6 +87,14 @@ class CudaBackend:
             self._launcher.over("values.widen_values", len(vector), arguments)()
         return widened
 
+    def count_true(self, mask: Array) -> int:
+        count, flat = self.xp.zeros((), np.int64), self.xp.ascontiguousarray(mask).view(np.uint8)
+        if mask.size:
+            arguments = {"mask": flat, "length": mask.size, "count": count}
+            launch = self._launcher.over
+            launch("values.count_true", mask.size, arguments, per_thread=ROWS_PER_THREAD)()
+        return int(count)
+
     def read_parts(self, table: Table) -> Iterator[tuple[slice, Array]]:
         for chunk in self._uploader.chunks(table):
             # A table on the card comes whole, and the caller's temporaries should stay small.
@@ -140,6 +148,9 @@ class CudaBackend:
 
     def sum_groups(self, derivatives: Array, grouping: Grouping) -> GroupSums:
         return groups.sum_groups(self._launcher, derivatives, grouping)
+
+    def add_taken(self, sums: Array, terms: Array, places: Array) -> None:
+        sums += terms.take(places)
 
     def shap_values(self, tour: Tour, credits: Credits, table: Table, on_host: bool) -> Array:
         return shap.shap_values(self._launcher, self._uploader, tour, credits, table, on_host)
