@@ -16,7 +16,9 @@ compute_gradients(int loss, double loss_parameter, const double* __restrict__ sc
                   int row_count, int output_count, double2* derivatives) {
   for (i64 row = thread_in_grid(); row < row_count; row += threads_in_grid()) {
     double2 normaliser = make_double2(0.0, 1.0);
-    if (loss == LOSS_SOFTMAX) normaliser = softmax_normaliser(scores + row, row_count, output_count);
+    if (loss == LOSS_SOFTMAX) {
+      normaliser = softmax_normaliser(scores + row, row_count, output_count);
+    }
     for (int output = 0; output < output_count; ++output) {
       const i64 place = (i64)output * row_count + row;
       const RowInputs inputs = {make_double2(scores[place], targets[row]), normaliser,

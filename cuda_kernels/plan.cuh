@@ -97,8 +97,9 @@ __device__ __forceinline__ Progress expand(const Expansion& own, const Work& wor
     work.siblings[own.child_index + side] =
         inherits ? Sibling{free_slot((int)build_indices.before), built_rows} : no_sibling();
     if (inherits) continue;
-    work.builds[next_build++] = {offset, total.count, begin, (int)total.count, node->depth + 1, slot};
-    offset += total.count + BUILD_OVERHEAD;
+    const int own_rows = (int)total.count;
+    work.builds[next_build++] = {offset, total.count, begin, own_rows, node->depth + 1, slot};
+    offset += own_rows + BUILD_OVERHEAD;
   }
   return sizes;
 }

@@ -120,9 +120,9 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
     const Node& node = children[child];
     // Nothing is ever subtracted from the histogram of a node whose children must be leaves.
     const bool is_kept = node.depth + 1 < max_depth;
-    const FeatureCells& cells = shared_by_warp(
-        open_cells(histograms, cell_words, cell_count, node, siblings[child], scales[tree], is_kept),
-        of_node);
+    const FeatureCells opened = open_cells(histograms, cell_words, cell_count, node,
+                                           siblings[child], scales[tree], is_kept);
+    const FeatureCells& cells = shared_by_warp(opened, of_node);
     const double parent_score = describe_parent(node, scales[tree]).score;
     const bool may_split = node.total.count >= 2 * (i64)min_child_samples;
     double best_gain = 0.0;
@@ -132,7 +132,8 @@ find_splits(const Progress* __restrict__ progress, const Node* __restrict__ chil
       const double to_beat = limits_nodes ? 0.0 : best_gain;
       best_gain = to_beat;
       if (may_split && (!in_tree || in_tree[feature])) {
-        const FeatureCells& own = shared_by_warp(cells.at(features[feature], node.total), of_feature);
+        const FeatureCells& own =
+            shared_by_warp(cells.at(features[feature], node.total), of_feature);
         best_gain = search_feature(own, node, parent_score, scales[tree], min_child_samples,
                                    feature_rules[feature], to_beat, candidates + result);
       }

@@ -3,7 +3,7 @@
 // Shapes:  nodes [tree][node_count]; subsets [tree][node_count / 2][SUBSET_SIZE], by split;
 //          scores and leaves [output][row_count], of which one is null. Tree t is that of output
 //          first_output + t. Shared memory holds routes [WALKED_TREES or fewer][route_count], and
-//          then, unless staged_words is 0, the bytes of each thread's row [thread][staged_words].
+//          then, unless staged_tiles is 0, the bytes of each thread's row [thread][staged_words].
 // Threads: one per row and WALKED_TREES trees, which all use one reading of its bytes.
 // Order:   rows are independent.
 //
@@ -26,7 +26,8 @@ __device__ __forceinline__ int4 question_of(const GrownNode& node) {
 }
 
 __device__ __forceinline__ u32 route_of(int4 question, const Feature* features) {
-  if (question.x == LEAF || question.y == SUBSET || question.w >> (32 - LEFT_SHIFT)) return NO_ROUTE;
+  const bool is_far = question.w >> (32 - LEFT_SHIFT);
+  if (question.x == LEAF || question.y == SUBSET || is_far) return NO_ROUTE;
   const Feature& feature = features[question.x];
   if (feature.default_bin != NONE || feature.column >= ROUTED_COLUMNS) return NO_ROUTE;
   return (u32)question.w << LEFT_SHIFT | feature.column << COLUMN_SHIFT |
@@ -35,11 +36,11 @@ __device__ __forceinline__ u32 route_of(int4 question, const Feature* features) 
 
 // By a warp: copies the bytes of `length` rows from `first_row` on, reading whole sectors.
 __device__ __forceinline__ void stage_rows(const u8* bins, int row_count, int tile_width,
-                                           i64 first_row, int length, int staged_words,
-                                           u32* staged) {
+                                           i64 first_row, int length, int staged_tiles,
+                                           int staged_words, u32* staged) {
   const int tile_words = tile_width / 4, row_shift = __ffs(tile_words) - 1;
   __syncwarp();  // the last rows may still be walking
-  for (int first = 0; first + tile_words <= staged_words; first += tile_words) {
+  for (int first = 0; first < staged_tiles * tile_words; first += tile_words) {
     const u32* words = (const u32*)bins + (i64)first * row_count + first_row * tile_words;
     u32 loaded[WARP_SIZE / 4];
 #pragma unroll
@@ -60,8 +61,8 @@ __device__ __forceinline__ void stage_rows(const u8* bins, int row_count, int ti
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 update_scores(const GrownNode* __restrict__ nodes, const int* __restrict__ subsets, int node_count,
               int tree_count, int first_output, double learning_rate, int route_count,
-              int staged_words, const Feature* __restrict__ features, const u8* __restrict__ bins,
-              int tile_width, const int* __restrict__ byte_cells,
+              int staged_tiles, int staged_words, const Feature* __restrict__ features,
+              const u8* __restrict__ bins, int tile_width, const int* __restrict__ byte_cells,
               const i64* __restrict__ row_starts, const int* __restrict__ entries, int row_count,
               double* __restrict__ scores, int* __restrict__ leaves) {
   extern __shared__ u32 routes[];
@@ -71,7 +72,8 @@ update_scores(const GrownNode* __restrict__ nodes, const int* __restrict__ subse
   nodes += (i64)first_tree * node_count;
 #pragma unroll 4
   for (int i = threadIdx.x; i < own_trees * route_count; i += ROW_THREADS) {
-    routes[i] = route_of(question_of(nodes[i / route_count * node_count + i % route_count]), features);
+    const GrownNode& node = nodes[i / route_count * node_count + i % route_count];
+    routes[i] = route_of(question_of(node), features);
   }
   __syncthreads();
   u32* staged = routes + own_trees * route_count + warp_index() * WARP_SIZE * staged_words;
@@ -79,10 +81,12 @@ update_scores(const GrownNode* __restrict__ nodes, const int* __restrict__ subse
 
   for (i64 first = thread_in_grid() - lane_index(); first < row_count; first += threads_in_grid()) {
     const int length = (int)min(row_count - first, (i64)WARP_SIZE);
-    if (staged_words) stage_rows(bins, row_count, tile_width, first, length, staged_words, staged);
+    if (staged_tiles) {
+      stage_rows(bins, row_count, tile_width, first, length, staged_tiles, staged_words, staged);
+    }
     const i64 row = first + lane_index();
     const auto byte_of = [&](int column) -> int {
-      if (staged_words) return own_bytes[column];
+      if (staged_tiles) return own_bytes[column];
       return column_bytes(bins, row_count, tile_width, column)[row * tile_width];
     };
     for (int tree = 0; tree < own_trees && row < row_count; ++tree) {

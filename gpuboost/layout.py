@@ -180,7 +180,7 @@ Scales = _record(
     hessian_bits="i4",  # 0 where every hessian is one unit
 )
 
-# The totals at the last tree's scales, and whether the last tree had those of the one before.
+# The totals at the last tree's scales, and then whether those are this tree's scales too.
 Guess = _record(gradient="i8", hessian="i8", was_right="i8")
 
 # The node whose histogram is to be subtracted from the parent's, if its slot is not negative.

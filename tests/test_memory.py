@@ -240,7 +240,7 @@ def test_with_less_memory_a_fit_gives_the_same_model_or_says_what_it_needs():
 
 
 def test_the_need_that_the_message_states_is_enough():
-    limit = 0.5 * MIB
+    limit = 0.35 * MIB
     error, _ = fit_within(limit)
     needed, free = map(float, re.findall(r"([\d.]+) MiB", str(error)))
     assert needed > free

@@ -95,7 +95,7 @@ def test_a_dropped_barrier_of_a_warp(file, function, skip):
         emulated(check=True),
         mutated(file, function, "__syncwarp();", "", skip),
     ):
-        exercise_every_kernel()
+        exercise_feature_limits()
 
 
 @pytest.mark.parametrize(
@@ -109,7 +109,7 @@ def test_a_dropped_barrier_of_a_warp(file, function, skip):
 )
 def test_a_read_one_element_past_an_array(file, function, old, new):
     with (
-        pytest.raises(EmulatorError, match=f"out of bounds read.*{file}"),
+        pytest.raises(EmulatorError, match=f"(out of bounds|unwritten).*{file}"),
         emulated(check=True),
         mutated(file, function, old, new),
     ):

@@ -126,11 +126,11 @@ SWEEP: dict[str, tuple[int, ...]] = {
     "packs_histograms": (False,),
     "stages_rows": (False,),
     "rows_in_flight": (4, 12),
-    "histogram_threads": (384, 512, 1024),
+    "histogram_threads": (384, 512, 768),
     "histogram_blocks": (2,),
     "direct_rows": (0, 256, 1024),
     "build_overhead": (256, 4096),
     "min_span": (512, 8192),
-    "search_blocks": (3, 6),
+    "search_blocks": (3, 5),
 }
 """For each field of `Tuning` that only a GPU can settle, the values to time against its default."""

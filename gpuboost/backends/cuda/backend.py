@@ -133,7 +133,9 @@ class CudaBackend:
         if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
             least = replace(least, stores_gradients=True)
         sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
-        return CudaWorkspace(self._launcher, sizes, bins, problem, plan, tuning)
+        return CudaWorkspace(
+            self._launcher, sizes, bins, problem, plan, tuning, self._require_bytes
+        )
 
     def open_walker(self, bins: Bins) -> CudaWalker:
         return CudaWalker(self._launcher, bins, self._tuning)

@@ -19,6 +19,13 @@ _COPY_BYTES = 2**26  # a larger column-major copy would come near to doubling a 
 _PLANNER_WARPS = layout.PLAN_THREADS // layout.WARP_SIZE
 
 
+Buffers = dict[str, tuple[np.dtype, tuple[int, ...]]]
+
+
+def bytes_of(buffers: Buffers) -> int:
+    return sum(dtype.itemsize * math.prod(shape) for dtype, shape in buffers.values())
+
+
 @dataclass(frozen=True, kw_only=True)
 class Sizes:
     """The defaults are the least that can train. Names are those of the kernels' parameters."""
@@ -80,7 +87,7 @@ class Sizes:
         low_bits = self.limb_room * layout.LIMB_BITS + 2 * self.row_count.bit_length()
         return 2 if self.packs_histograms and low_bits <= 63 else 3
 
-    def buffers(self) -> dict[str, tuple[np.dtype, tuple[int, ...]]]:
+    def buffers(self) -> Buffers:
         rows, trees, children = self.row_count, self.tree_count, 2 * self.batch_size
         table: dict[str, tuple[np.dtype | type, tuple[int, ...]]] = {
             "sample": (layout.Sample, (1,)),
@@ -149,11 +156,7 @@ class Sizes:
         storage = (
             layout.Feature.itemsize + layout.FeatureRule.itemsize
         ) * self.feature_count + 1024 * self.column_count
-        return (
-            sample_rows
-            + storage
-            + sum(dtype.itemsize * math.prod(shape) for dtype, shape in buffers.values())
-        )
+        return sample_rows + storage + bytes_of(buffers)
 
     @property
     def bins_bytes(self) -> int:

@@ -25,6 +25,7 @@ class CudaWalker:
             "row_count": bins.row_count,
             "bins": bins.columns,
             "tile_width": width,
+            "staged_tiles": tiles if is_staged else 0,
             # An odd number, so that neighbouring rows start in different banks.
             "staged_words": tiles * width // 4 | 1 if is_staged else 0,
             "features": upload_records(bins.storage.features),

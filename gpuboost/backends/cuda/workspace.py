@@ -8,7 +8,7 @@ import numpy as np
 
 from gpuboost import layout
 from gpuboost.backends.cuda import ranking, runtime
-from gpuboost.backends.cuda.budget import Sizes
+from gpuboost.backends.cuda.budget import Sizes, bytes_of
 from gpuboost.backends.cuda.columns import DrawnColumns
 from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate
 from gpuboost.backends.cuda.launches import (
@@ -37,10 +37,12 @@ class CudaWorkspace:
         problem: Problem,
         plan: Plan,
         tuning: Tuning,
+        require_bytes: Callable[[int], int],
     ) -> None:
+        """`require_bytes` gives unused memory back to the card, and raises if so many lack."""
         self.tree_count, self.batch_size = sizes.tree_count, sizes.batch_size
         self._launcher, self._problem, self._sizes = launcher, problem, sizes
-        self._plan, self._tuning = plan, tuning
+        self._plan, self._tuning, self._require_bytes = plan, tuning, require_bytes
         self._first_output = self._random_key = 0
         self.walker = CudaWalker(launcher, bins, tuning)
         self._walks: dict[Walker, Launch] = {}
@@ -194,8 +196,9 @@ class CudaWorkspace:
         self.arguments.update(
             limbs=None, histograms=None, limb_room=sizes.limb_room, cell_words=sizes.cell_words
         )
-        buffers = sizes.buffers()
-        self.arguments.update({name: allocate(*buffers[name]) for name in ("histograms", "limbs")})
+        buffers = {name: sizes.buffers()[name] for name in ("histograms", "limbs")}
+        self._require_bytes(bytes_of(buffers))
+        self.arguments.update({name: allocate(*own) for name, own in buffers.items()})
         self._make_launches()
 
     def _capture(self, steps: Callable[[], None]) -> Callable[[], None]:
