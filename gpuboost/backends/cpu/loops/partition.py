@@ -14,6 +14,7 @@ from gpuboost.backends.cpu.primitives import copy_items
 from gpuboost.layout import BYTE_VALUES, MISSING_BIN, NO_LEVEL, NONE, SUBSET, SUBSET_SIZE
 
 _LEAST_ROWS = 4096
+_SKIPPED_ENTRIES = 8  # passing so many takes as long as looking up a row
 _IN_ENTRIES = 2  # in place of a side
 
 
@@ -123,14 +124,39 @@ def split_rows(
     if not feature["has_entries"] and feature["column"] != NONE:
         return _split_by_table(column, sides, rows, lefts, rights)
 
+    # A feature without a column has only entries, so most rows need not be looked up.
+    listed = stored.feature_rows[: stored.feature_starts[number + 1]]
+    ahead = first_from(listed, stored.feature_starts[number], rows[0] if len(rows) else 0)
+    skips = feature["column"] == NONE and len(listed) - ahead < _SKIPPED_ENTRIES * len(rows)
+    next_listed = -1
     for place in range(uint64(len(rows))):
         lefts[left] = rights[place - left] = row = rows[place]
-        side = _IN_ENTRIES if feature["column"] == NONE else sides[column[uint32(row)]]
+        side = default_side
+        if row >= next_listed:
+            while skips and ahead < len(listed) and listed[uint64(ahead)] < row:
+                ahead += 1
+            if skips:
+                next_listed = listed[uint64(ahead)] if ahead < len(listed) else 2**31
+            if row >= next_listed:
+                side = _IN_ENTRIES if feature["column"] == NONE else sides[column[uint32(row)]]
         if side == _IN_ENTRIES:
             own = _first_entry_from(stored, row, first_cell) - first_cell
             side = _goes_left(own, question, subset) if 0 <= own < bin_count else default_side
         left += uint64(side)
     return int(left)
+
+
+@loop
+def first_from(rows: np.ndarray, place: int, row: int) -> int:
+    """The first place from this on that has the row or a later one."""
+    length = len(rows) - place
+    if length == 0 or rows[place] >= row:
+        return place
+    while length > 1:
+        half = length // 2
+        place += half * (rows[uint64(place + half)] < row)
+        length -= half
+    return place + 1
 
 
 @loop

@@ -27,6 +27,9 @@ class Stored(NamedTuple):
     wide_bins: np.ndarray
     row_starts: np.ndarray
     entries: np.ndarray
+    feature_starts: np.ndarray
+    feature_rows: np.ndarray
+    """The rows of each feature's entries in turn, ascending."""
 
 
 def store(bins: Bins, by_column: np.ndarray) -> Stored:
@@ -42,14 +45,20 @@ def store(bins: Bins, by_column: np.ndarray) -> Stored:
         by_byte = np.where(cells == NONE, feature["default_bin"], cells - feature["first_cell"])
         by_byte.astype(np.uint16).take(by_column[feature["column"]], out=own, mode="clip")
 
-    starts, entries = ((), ()) if bins.entries is None else (bins.row_starts, bins.entries)
-    if len(wide) and bins.entries is not None:
-        owners = np.arange(len(features)).repeat(bin_counts).take(entries)
+    starts, entries = np.zeros(1, np.int64), np.zeros(0, np.int32)
+    if bins.entries is not None:
+        starts, entries = bins.row_starts, bins.entries
+    owners, rows = np.arange(len(features)).repeat(bin_counts).take(entries), owners_of(starts)
+    if len(wide):
         moves = is_wide.take(owners)
-        moved, owners = np.flatnonzero(moves), owners[moves]
-        own_bins = bins.entries[moved] - features["first_cell"].take(owners)
-        wide_bins[places.take(owners), owners_of(starts).take(moved)] = own_bins
-        starts, entries = starts_of(~moves).take(starts), bins.entries[~moves]
+        own_bins = entries[moves] - features["first_cell"].take(owners[moves])
+        wide_bins[places.take(owners[moves]), rows[moves]] = own_bins
+        starts = starts_of(~moves).take(starts)
+        entries, owners, rows = entries[~moves], owners[~moves], rows[~moves]
+    feature_starts = starts_of(np.bincount(owners, minlength=len(features)))
+    owners <<= 32
+    owners |= rows
+    owners.sort()
     return Stored(
         features=features,
         byte_cells=np.array(byte_cells, np.int32),
@@ -59,4 +68,6 @@ def store(bins: Bins, by_column: np.ndarray) -> Stored:
         wide_bins=wide_bins,
         row_starts=np.asarray(starts if len(entries) else (), np.int64),
         entries=np.asarray(entries, np.int32),
+        feature_starts=feature_starts,
+        feature_rows=owners.astype(np.int32),  # the low word
     )

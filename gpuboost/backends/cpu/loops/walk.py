@@ -4,7 +4,7 @@ import numpy as np
 from numpy import uint32, uint64
 
 from gpuboost.backends.cpu.loops.intrinsics import loop
-from gpuboost.backends.cpu.loops.partition import split_rows
+from gpuboost.backends.cpu.loops.partition import first_from, split_rows
 from gpuboost.backends.cpu.loops.stored import MOST_WIDE_BINS, Stored
 from gpuboost.backends.cpu.primitives import copy_items
 from gpuboost.layout import LEAF, SUBSET
@@ -34,8 +34,8 @@ def walk_rows(
             spans[number, 0] = spans[number, 1] = 0
         for place in range(len(stretches)):
             number, own = stretches[place]["node"], rows[: stretches[place]["end"]]
-            begin = _first_from(own, stretches[place]["begin"], first)
-            own = own[begin : _first_from(own, begin, stop)]
+            begin = first_from(own, stretches[place]["begin"], first)
+            own = own[begin : first_from(own, begin, stop)]
             if nodes[number]["feature"] == LEAF:
                 _arrive(own, number, nodes[number]["value"], scores, leaves)
             else:
@@ -56,19 +56,6 @@ def walk_rows(
                 spans[node["left"], 0], spans[node["left"] + 1, 1] = begin, end
                 spans[node["left"], 1] = spans[node["left"] + 1, 0] = begin + count
             subset_count += node["bin"] == SUBSET
-
-
-@loop
-def _first_from(rows: np.ndarray, place: int, row: int) -> int:
-    """The first place from this on that has the row or a later one."""
-    length = len(rows) - place
-    if length == 0 or rows[place] >= row:
-        return place
-    while length > 1:
-        half = length // 2
-        place += half * (rows[uint64(place + half)] < row)
-        length -= half
-    return place + 1
 
 
 @loop
