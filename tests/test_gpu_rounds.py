@@ -33,10 +33,10 @@ def test_no_swept_choice_changes_a_bit(name, value):
 @pytest.mark.parametrize("label", [0, 1])
 def test_a_cell_holds_the_largest_sums_of_its_packing(emulator, rows, label):
     """Nearly every row is in one bin, with a gradient and a hessian just below a power of two."""
-    X, y = np.zeros((rows, 2)), np.full(rows, label)
-    X[0, 0], X[1, 1], y[:2] = 1, 1, 1 - label
+    X, y = np.ones((rows, 2)), np.full(rows, label)
+    X[0, 0], X[1, 1], y[:2] = 2, 2, 1 - label
     params = {"n_estimators": 1, "num_leaves": 3, "min_child_samples": 1}
-    offsets = np.full(rows, 1e-4 if label else -1e-4)
+    offsets = np.full(rows, -4.85 if label else 4.85)
     assert_parity(Case(X, y, None, "logistic", params, row_info={"init_score": offsets}))
 
 
