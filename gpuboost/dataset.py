@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.memory import module_of
+from gpuboost.backends.peers import Part
 from gpuboost.backends.protocol import Array, Backend, Bins
 from gpuboost.backends.selection import backend_for_training
 from gpuboost.data.arrays import open_data
@@ -28,8 +29,9 @@ class Unbinned:
 
     @classmethod
     def of(cls, X: Any, *row_info: Any, has_categories: bool, labels: bool) -> "Unbinned":
-        data = open_data(X, min_rows=1, has_categories=has_categories)
-        return cls(data, RowInfo.of(data.shape[0], *row_info, labels=labels))
+        X, share = X if isinstance(X, Part) else (X, None)
+        data = open_data(X, min_rows=int(share is None), has_categories=has_categories)
+        return cls(data, RowInfo.of(data.shape[0], *row_info, labels=labels, share=share))
 
     @property
     def cards(self) -> list[int | None]:
@@ -69,7 +71,9 @@ class Dataset(DataParams):
         )
         self.shape, own = source.data.shape, source.info
         offsets = tuple(map(_copy, own.init_score))
-        self.info = RowInfo(_copy(own.y), _copy(own.sample_weight), offsets, _copy(own.qid))
+        self.info = RowInfo(
+            _copy(own.y), _copy(own.sample_weight), offsets, _copy(own.qid), own.share
+        )
         self.cards = self.info.cards
         backend = source.choose_backend(self)
         self.device_ = backend.name
@@ -79,7 +83,14 @@ class Dataset(DataParams):
 
     def _bin(self, backend: Backend, source: Unbinned) -> Binned:
         _, rows = prepare_weights(backend, source.info.sample_weight)
-        binned = bin_data(backend, source.data, rows, self, hash_rows=source.info.qid is not None)
+        binned = bin_data(
+            backend,
+            source.data,
+            rows,
+            source.info.share.take(rows),
+            self,
+            hash_rows=source.info.qid is not None,
+        )
         bins = binned.bins
         *stored, tie_breaks = (
             None if array is None else backend.detach(array)

@@ -33,6 +33,7 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.peers import Part, Share  # noqa: F401
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes

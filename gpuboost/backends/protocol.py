@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from fractions import Fraction
 from types import ModuleType
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 
@@ -34,6 +34,9 @@ from gpuboost.layout import (
 )
 from gpuboost.tree import Forest, GrownTree
 
+if TYPE_CHECKING:
+    from gpuboost.backends.peers import Share
+
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
 
@@ -50,6 +53,13 @@ class Problem:
     scores: Array
     """(outputs, rows). Boosting updates them in place."""
     queries: Queries | None = None
+    share: "Share | None" = None
+    """Needed to grow trees on a cluster."""
+
+    @property
+    def total_rows(self) -> int:
+        """Of all the workers."""
+        return self.row_count if self.share is None else self.share.total
 
     @property
     def row_count(self) -> int:
@@ -71,7 +81,7 @@ class Problem:
     @property
     def max_bits(self) -> int:
         """The widest fixed point whose sum over all the rows is safe in an int64."""
-        return min(MAX_LIMBS * LIMB_BITS, 62 - (self.row_count - 1).bit_length())
+        return min(MAX_LIMBS * LIMB_BITS, 62 - (self.total_rows - 1).bit_length())
 
 
 class Table(Protocol):

@@ -80,8 +80,9 @@ class Ensemble:
             weights=targets.weights,
             scores=first_sums(backend, self._initial, targets) if fresh else self._sums_of(train),
             queries=queries,
+            share=targets.share,
         )
-        self._plan = setup.plan(len(targets.values))
+        self._plan = setup.plan(targets.share.total)
         self._ordered = None
         if setup.params.boosting_type == "ordered":  # first, as the workspace takes what is free
             self._ordered = OrderedModels(setup, self._plan, train, self._problem)

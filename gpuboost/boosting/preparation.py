@@ -80,7 +80,7 @@ def prepare(
             targets = _weigh_classes(backend, targets, params.class_weight)
 
     column_count = (source if isinstance(source, Dataset) else source.data).shape[1]
-    params = candidates(params, len(targets.values), column_count, objective.hessian_scale)[0]
+    params = candidates(params, targets.share.total, column_count, objective.hessian_scale)[0]
     symmetric_depth(params)  # to refuse too many levels now
     with reported("binning", backend, params):
         binned = _bin(backend, params, objective, source, targets, start)
@@ -95,7 +95,9 @@ def prepare(
                 elif isinstance(own, Dataset):
                     raise ValueError("another Dataset has other bins. Pass (X, y) instead")
                 else:
-                    bins = bin_alike(backend, own.data, own_targets.rows, binned.binning)
+                    bins = bin_alike(
+                        backend, own.data, own_targets.rows, own_targets.share, binned.binning
+                    )
                     levels = _levels_of(setup, own, own_targets)
                 sums = _earlier_sums(setup, own, bins, own_targets)
             validation[f"valid_{number}"] = Examples(bins, own_targets, None, sums, levels)
@@ -181,6 +183,7 @@ def _bin(
         backend,
         source.data,
         targets.rows,
+        targets.share,
         params,
         hash_rows=objective.is_ranking,
         schema=None if start is None else start.schema,

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.data.bundles import choose_storage
 from gpuboost.data.cells import store_bins
@@ -46,6 +47,7 @@ def bin_data(
     backend: Backend,
     data: Frame | BaseTable,
     rows: Array | None,
+    share: Share,
     params: DataParams,
     *,
     hash_rows: bool,
@@ -71,7 +73,7 @@ def bin_data(
 
 
 def bin_alike(
-    backend: Backend, data: Frame | BaseTable, rows: Array | None, binning: Binning
+    backend: Backend, data: Frame | BaseTable, rows: Array | None, share: Share, binning: Binning
 ) -> Bins:
     table = binning.schema.encode(data, binning.features, "the model").beside(backend).take(rows)
     return store_bins(backend, table, binning.edges, _choose_storage(backend, table, binning))

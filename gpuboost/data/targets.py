@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.memory import card_of, to_host
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.arrays import as_columns, as_vector
 from gpuboost.data.columns import factorize_objects, is_missing, sorted_codes
@@ -20,16 +21,26 @@ class RowInfo:
     sample_weight: Array | None
     init_score: tuple[Array, ...]
     qid: Array | None
+    share: Share
 
     @classmethod
     def of(
-        cls, count: int, y: Any, weights: Any, init_score: Any, qid: Any, *, labels: bool
+        cls,
+        count: int,
+        y: Any,
+        weights: Any,
+        init_score: Any,
+        qid: Any,
+        *,
+        labels: bool,
+        share: Share | None = None,
     ) -> "RowInfo":
         return cls(
             as_vector(y, "y", count, labels=labels),
             None if weights is None else as_vector(weights, "sample_weight", count),
             () if init_score is None else as_columns(init_score, "init_score", count),
             None if qid is None else as_vector(qid, "qid", count, labels=True),
+            share or Share(count),
         )
 
     @property
@@ -50,6 +61,7 @@ class Targets:
     """(outputs, rows)."""
     queries: Array | None
     """A number for each row's query."""
+    share: Share
 
     @property
     def class_count(self) -> int:
@@ -61,7 +73,9 @@ class Targets:
 
         rows = places if self.rows is None else self.rows[places]
         own = {name: part(getattr(self, name)) for name in ("weights", "offsets", "queries")}
-        return replace(self, values=self.values[places], rows=rows, **own)
+        return replace(
+            self, values=self.values[places], rows=rows, share=self.share.take(places), **own
+        )
 
 
 def prepare_targets(
@@ -80,7 +94,7 @@ def prepare_targets(
         offsets = backend.xp.stack(columns)
     if given.qid is not None:
         queries, _ = _factorize(backend, given.qid, rows, "qid")
-    return Targets(values, weights, rows, classes, offsets, queries)
+    return Targets(values, weights, rows, classes, offsets, queries, given.share.take(rows))
 
 
 def refuse_rows(backend: Backend, is_wrong: Array, fault: str, rows: Array | None = None) -> None:
