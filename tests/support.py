@@ -14,7 +14,7 @@ import numpy as np
 
 from gpuboost import batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
-from gpuboost.backends.cpu import arithmetic, gradients, payback, row_loops, sampling
+from gpuboost.backends.cpu import arithmetic, gradients, partition, payback, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
 from gpuboost.backends.cpu import predict as cpu_predict
 from gpuboost.backends.cpu import ranking as cpu_ranking
@@ -304,6 +304,10 @@ LOAD_SECONDS, COMPILE_SECONDS = payback._LOAD_SECONDS, payback._COMPILE_SECONDS
 def fresh_payback(code_version):
     """What a new process has."""
     return payback.Payback(lambda: code_version)
+
+
+def without_column_copy():
+    return patch.multiple(partition, _COPIED_COLUMNS=0, _COPIED_BYTES=0)
 
 
 @contextmanager

@@ -13,7 +13,14 @@ import scipy.sparse
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.callbacks import Callback
 from tests.cases import fingerprint, random_case
-from tests.support import COMPILE_SECONDS, LOAD_SECONDS, fresh_payback, growing_by, tuned
+from tests.support import (
+    COMPILE_SECONDS,
+    LOAD_SECONDS,
+    fresh_payback,
+    growing_by,
+    tuned,
+    without_column_copy,
+)
 
 pytest.importorskip("numba")
 
@@ -99,6 +106,14 @@ def test_a_fit_can_change_over_between_two_rounds(name):
         assert used == {"NumpySteps"}
         assert fit(name, [Switch()]) == expected
     assert used == {"NumpySteps", "CompiledSteps"}
+
+
+@pytest.mark.parametrize("way", ["numpy", "jit"])
+@pytest.mark.parametrize("name", ["categories", "sparse"])
+def test_splits_can_read_the_bins_by_row(name, way):
+    expected = fit(name)
+    with growing_by(way), without_column_copy():
+        assert fit(name) == expected
 
 
 def test_fits_on_more_threads_than_cores_do_not_disturb_each_other():

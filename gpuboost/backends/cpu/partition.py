@@ -8,11 +8,17 @@ from gpuboost.ranges import concatenated_ranges, owners_of, starts_of
 from gpuboost.workers import Workers, slices
 
 _TRANSPOSED_CELLS = 2**17
+_COPIED_COLUMNS, _COPIED_BYTES = 128, 2**24
 
 
 def columns_of(bins: Bins, workers: Workers) -> np.ndarray:
-    """The bytes as (columns, rows), since a split asks about one feature."""
+    """The bytes as (columns, rows), since a split asks about one feature.
+
+    A large table of long rows is not copied: beside its histograms, splits take little time anyway.
+    """
     by_row = bins.columns[0]
+    if by_row.shape[1] > _COPIED_COLUMNS and by_row.size > _COPIED_BYTES:
+        return np.asarray(by_row.T)
     by_column = np.empty(by_row.shape[::-1], np.uint8)
 
     def transpose(part: slice) -> None:
@@ -65,7 +71,9 @@ class Partitioner:
 
     def _read(self, column: int, rows: np.ndarray) -> np.ndarray:
         bins: np.ndarray = self._columns[column]
-        return bins if len(rows) == len(bins) else bins.take(rows)
+        if len(rows) == len(bins):
+            return bins
+        return bins.take(rows) if bins.flags.c_contiguous else bins[rows]  # `take` would copy it
 
     def _has_bin_among(self, feature: np.void, chosen: np.ndarray, rows: np.ndarray) -> np.ndarray:
         """`chosen` has a flag for each bin, which for the default bin is False."""

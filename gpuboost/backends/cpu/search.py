@@ -61,14 +61,14 @@ class Block:
         return bool(stored.max() >= min_child_samples)
 
     def complete(self, cells: np.ndarray, totals: np.ndarray, in_tree: np.ndarray | None) -> None:
-        """Gives each default bin, which no row was added to, the rest of its node."""
+        """Gives each default bin, which need not have been summed, the rest of its node."""
         if in_tree is not None:
             # Their columns were not summed, and the running sums need every feature whole.
             left_out = self.first_cells[~in_tree[self.features] & self._is_plain]
             cells[:, :, left_out + 1] = totals[:, :, None]
         if len(self._listed):
             stored = np.add.reduceat(cells, self.first_cells, axis=2)[:, :, self._listed]
-            cells[:, :, self._default_cells] = totals[:, :, None] - stored
+            cells[:, :, self._default_cells] += totals[:, :, None] - stored
 
 
 @dataclass(frozen=True)

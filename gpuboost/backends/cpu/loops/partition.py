@@ -94,13 +94,16 @@ def split_rows(
     """
     number, last_left_bin, missing_left = question
     feature, left = stored.features[number], uint64(0)
-    column = stored.by_column[max(feature["column"], 0)]  # not read if it has none
+    column = stored.bytes[
+        max(feature["column"], 0) * stored.strides[0] :
+    ]  # not read if it has none
+    stride = uint64(stored.strides[1])
     if last_left_bin != SUBSET and feature["default_bin"] == NONE:
         low = uint8(0 if missing_left else 1)
         span = uint8(last_left_bin - low)
         for place in range(uint64(len(rows))):
             lefts[left] = rights[place - left] = row = rows[place]
-            left += uint64(uint8(column[uint32(row)] - low) <= span)
+            left += uint64(uint8(column[uint32(row) * stride] - low) <= span)
         return int(left)
 
     first_cell, bin_count = feature["first_cell"], feature["bin_count"]
@@ -113,8 +116,8 @@ def split_rows(
         sides[MISSING_BIN] = missing_left != 0
         if is_wide:
             wide_bins = stored.wide_bins[stored.wide_places[number]]
-            return _split_by_table(wide_bins, sides, rows, lefts, rights)
-        return _split_by_table(column, sides, rows, lefts, rights)
+            return _split_by_table(wide_bins, uint64(1), sides, rows, lefts, rights)
+        return _split_by_table(column, stride, sides, rows, lefts, rights)
 
     default_side = _goes_left(feature["default_bin"], question, subset)
     elsewhere = _IN_ENTRIES if feature["has_entries"] else default_side
@@ -122,7 +125,7 @@ def split_rows(
         own = stored.byte_cells[feature["column"], byte] - first_cell
         sides[byte] = _goes_left(own, question, subset) if 0 <= own < bin_count else elsewhere
     if not feature["has_entries"] and feature["column"] != NONE:
-        return _split_by_table(column, sides, rows, lefts, rights)
+        return _split_by_table(column, stride, sides, rows, lefts, rights)
 
     # A feature without a column has only entries, so most rows need not be looked up.
     listed = stored.feature_rows[: stored.feature_starts[number + 1]]
@@ -138,7 +141,11 @@ def split_rows(
             if skips:
                 next_listed = listed[uint64(ahead)] if ahead < len(listed) else 2**31
             if row >= next_listed:
-                side = _IN_ENTRIES if feature["column"] == NONE else sides[column[uint32(row)]]
+                side = (
+                    _IN_ENTRIES
+                    if feature["column"] == NONE
+                    else sides[column[uint32(row) * stride]]
+                )
         if side == _IN_ENTRIES:
             own = _first_entry_from(stored, row, first_cell) - first_cell
             side = _goes_left(own, question, subset) if 0 <= own < bin_count else default_side
@@ -161,12 +168,17 @@ def first_from(rows: np.ndarray, place: int, row: int) -> int:
 
 @loop
 def _split_by_table(
-    column: np.ndarray, sides: np.ndarray, rows: np.ndarray, lefts: np.ndarray, rights: np.ndarray
+    column: np.ndarray,
+    stride: int,
+    sides: np.ndarray,
+    rows: np.ndarray,
+    lefts: np.ndarray,
+    rights: np.ndarray,
 ) -> int:
     left = uint64(0)
     for place in range(uint64(len(rows))):
         lefts[left] = rights[place - left] = row = rows[place]
-        left += uint64(sides[column[uint32(row)]])
+        left += uint64(sides[column[uint32(row) * stride]])
     return int(left)
 
 

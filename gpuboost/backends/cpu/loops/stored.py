@@ -20,7 +20,9 @@ class Stored(NamedTuple):
 
     features: np.ndarray
     byte_cells: np.ndarray
-    by_column: np.ndarray
+    bytes: np.ndarray
+    strides: tuple[int, ...]
+    """In `bytes`, from a column to the next and from a row to the next."""
     wide_places: np.ndarray
     """For each feature, its row of `wide_bins`, or NONE."""
     wide_features: np.ndarray
@@ -62,7 +64,8 @@ def store(bins: Bins, by_column: np.ndarray) -> Stored:
     return Stored(
         features=features,
         byte_cells=np.array(byte_cells, np.int32),
-        by_column=by_column,
+        bytes=by_column.ravel("K"),
+        strides=by_column.strides,
         wide_places=places,
         wide_features=wide,
         wide_bins=wide_bins,
