@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost import batch, caches, layout, limits
+from gpuboost import GPUBoostRegressor, batch, caches, layout, limits
 from gpuboost.backends import protocol, selection
 from gpuboost.backends.cpu import arithmetic, gradients, partition, payback, row_loops, sampling
 from gpuboost.backends.cpu import binning as cpu_binning
@@ -34,13 +34,18 @@ from gpuboost.backends.cuda import (
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.peers import Part, Share  # noqa: F401
+from gpuboost.backends.protocol import Problem
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
+from gpuboost.boosting.grower import Grower
+from gpuboost.boosting.preparation import prepare
 from gpuboost.boosting.slots import Slots
 from gpuboost.data import bundles, cuts
+from gpuboost.data.cells import take_rows
 from gpuboost.data.tables import MatrixTable
+from gpuboost.dataset import Unbinned
 from gpuboost.edges import Edges
 from gpuboost.params import PLAIN_DEFAULTS
 from gpuboost.randomness import Purpose, hash_counter, stream_key
@@ -384,7 +389,9 @@ def row_steps(*, compiled, n_jobs):
         )
 
     def sample(values, key, **rules):
-        return sampling.draw_sample(values, Sampling(**rules), key, backend._workers)
+        return sampling.draw_sample(
+            values, Sampling(**rules), key, backend._workers, Share(values.shape[2])
+        )
 
     with (
         patch.dict(os.environ, GPUBOOST_DISABLE_JIT=str(int(not compiled)), GPUBOOST_EAGER_JIT="1"),
@@ -520,3 +527,39 @@ def rows_stored_as_if(row_count, pretended_count):
         edited_kernels(lambda _, text: re.sub(r"< row_count\b", f"< {row_count}", text)),
     ):
         yield
+
+
+# Clusters
+
+
+def grown_in_shares(X, y, **params):
+    """Returns a function that grows a few trees on a worker's rows, and gives their bytes."""
+    model = GPUBoostRegressor(n_estimators=1, device="cpu", **params)
+    source = Unbinned.of(X, y, None, None, None, has_categories=True, labels=False)
+    setup, train, _ = prepare(selection.CpuBackend(1), model, source, [], 0, None)
+
+    def grow(peers, rows):
+        backend, plan = selection.CpuBackend(1), setup.plan(len(y))
+        share = Share(len(y), peers, rows) if peers else None
+        scores = np.zeros((1, len(rows)))
+        problem = Problem(
+            loss=layout.Loss.SQUARED_ERROR,
+            targets=y[rows],
+            weights=None,
+            scores=scores,
+            share=share,
+        )
+        with backend.session():
+            workspace = backend.open_workspace(take_rows(backend, train.bins, rows), problem, plan)
+            grower, grown = Grower(workspace, plan.rules), []
+            for key in range(3):
+                workspace.compute_gradients()
+                if plan.sampling:
+                    workspace.sample_rows(hash_counter(0, key))
+                if plan.features.tree_share < 1:
+                    workspace.select_features(np.arange(X.shape[1]) != key)
+                grown += grower.grow(0, key)
+                workspace.add_trees(grown[-1:], 0, 1.0, [])
+        return [array.tobytes() for tree in grown for array in tree]
+
+    return grow

@@ -14,12 +14,14 @@ FINAL = -2  # in place of a node's first child, if neither child could split
 
 
 class Step(IntEnum):
-    START_TREES = 0
-    PARTITION_ROWS = 1
-    BUILD_HISTOGRAMS = 2
-    LIMIT_FEATURES = 3
-    FIND_SPLITS = 4
-    PLAN_ROUND = 5
+    COUNT_EXPONENTS = 0
+    START_TREES = 1
+    PARTITION_ROWS = 2
+    BUILD_HISTOGRAMS = 3
+    LIMIT_FEATURES = 4
+    FIND_SPLITS = 5
+    PLAN_ROUND = 6
+    SUM_WITH_PEERS = 7  # what the step before it has counted
 
 
 def record(**fields: object) -> np.dtype:
@@ -32,7 +34,7 @@ Settings = record(
     max_step="f8",
     node_share="f8",
     **dict.fromkeys(["depthwise", "symmetric", "limits_nodes", "has_groups"], "?"),
-    **dict.fromkeys(["unit_hessians", "bounded_derivatives"], "?"),
+    **dict.fromkeys(["unit_hessians", "bounded_derivatives", "is_amplified"], "?"),
     **dict.fromkeys(["batch_size", "first_output", "tree_count"], "i8"),
 )
 
@@ -71,6 +73,8 @@ class Growth(NamedTuple):
     feature_rules: np.ndarray
     groups: np.ndarray
     trees: np.ndarray
+    exponent_counts: np.ndarray
+    """Of its gradients and of its hessians."""
     scales: np.ndarray
     nodes: np.ndarray
     subsets: np.ndarray
@@ -125,6 +129,7 @@ def allocate_growth(
         feature_rules=np.array(plan.features.features),
         groups=np.zeros((0, 0), np.uint64) if groups is None else np.array(groups, order="C"),
         trees=per_tree(dtype=Tree),
+        exponent_counts=per_tree(2, layout.EXPONENT_VALUES, dtype=np.int64),
         scales=per_tree(dtype=layout.Scales),
         nodes=per_tree(capacity, dtype=Node),
         subsets=per_tree(capacity if has_subsets else 1, layout.SUBSET_SIZE),

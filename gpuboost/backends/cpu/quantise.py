@@ -23,25 +23,30 @@ COUNT_SHIFT = LIMB_BITS + 16
 COUNT_UNIT = 2.0**COUNT_SHIFT
 
 
-def quantise(growth: Growth, tree: int, derivatives: np.ndarray, sample: RowSample) -> np.ndarray:
-    """Takes the tree's derivatives as (2, rows), and sets its scales and its root's total.
+def sampled(derivatives: np.ndarray, sample: RowSample) -> np.ndarray:
+    """From one output's, as (2, rows), to those of the sample, amplified."""
+    if len(sample.rows) < derivatives.shape[1]:
+        derivatives = np.stack([own.take(sample.rows) for own in derivatives])
+    return derivatives if sample.factors is None else derivatives * sample.factors
+
+
+def count_exponents(growth: Growth, tree: int, derivatives: np.ndarray) -> None:
+    counts, kinds = growth.exponent_counts[tree], counted_kinds(growth.settings[0])
+    counts.fill(0)
+    for part, kind in product(slices(derivatives.shape[1], 4 * CACHED_ELEMENTS), range(kinds)):
+        counts[kind] += np.bincount(biased_exponent(derivatives[kind, part]), None, EXPONENT_VALUES)
+    counts[:, 0] = 0
+
+
+def quantise(
+    growth: Growth, tree: int, derivatives: np.ndarray, sample: RowSample, row_count: int
+) -> np.ndarray:
+    """Takes the sampled derivatives, and sets the tree's scales and its root's total.
 
     Returns (limbs, rows), defined for the sample's rows.
     """
-    row_count, scales = derivatives.shape[1], growth.scales[tree]
-    is_subset = len(sample.rows) < row_count
-    if is_subset:
-        derivatives = np.stack([own.take(sample.rows) for own in derivatives])
-    if sample.factors is not None:
-        derivatives = derivatives * sample.factors
-    through = np.zeros((2, EXPONENT_VALUES), np.int64)
-    kinds = counted_kinds(growth.settings[0], sample.factors is not None)
-    for part, kind in product(slices(len(sample.rows), 4 * CACHED_ELEMENTS), range(kinds)):
-        exponents = biased_exponent(derivatives[kind, part])
-        through[kind] += np.bincount(exponents, minlength=EXPONENT_VALUES)
-    through[:, 0] = 0
-    choose_scales(growth.settings[0], through.cumsum(axis=1), kinds, scales)
-
+    scales, is_subset = growth.scales[tree], len(sample.rows) < row_count
+    choose_scales(growth.settings[0], growth.exponent_counts[tree].cumsum(axis=1), scales)
     limb_count = -(-max(scales["gradient_bits"], scales["hessian_bits"]) // LIMB_BITS)
     limbs = np.empty((limb_count, row_count), np.complex128)
     total, rounding = growth.nodes[tree, 0]["total"], rounding_of(scales)

@@ -9,12 +9,15 @@ from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.links import sum_in_order
 from gpuboost.backends.cpu.row_loops import BLOCK_ROWS, in_parts
+from gpuboost.backends.peers import Share
 from gpuboost.backends.rules import Sampling
 from gpuboost.randomness import hash_words
 from gpuboost.workers import Workers, slices
 
 _LOW_WORD = np.uint64(2**32 - 1)
 _SAVED_SECONDS = 4e-9  # for each row
+_DIGIT_BITS = 16
+_NO_NUMBERS = np.empty(0, np.int64)
 _NO_PRIORITIES = np.empty(0, np.uint64)
 
 
@@ -27,7 +30,7 @@ class RowSample:
 
 
 def draw_sample(
-    derivatives: np.ndarray, sampling: Sampling, random_key: int, workers: Workers
+    derivatives: np.ndarray, sampling: Sampling, random_key: int, workers: Workers, share: Share
 ) -> RowSample:
     row_count, top_count = derivatives.shape[2], sampling.top_count
     is_compiled = jit.pays(row_count * _SAVED_SECONDS)
@@ -36,10 +39,12 @@ def draw_sample(
     key, limit = np.uint64(random_key), np.uint64(sampling.draw_limit)
     if is_compiled:
         loop = jit.compiled(_draw_rows, hash_words, _is_drawn, _importance, _priority)
-        in_parts(workers, loop, row_count, row_count, derivatives, key, limit, drawn, priorities)
+        given = derivatives, _NO_NUMBERS if share.numbers is None else share.numbers, key, limit
+        in_parts(workers, loop, row_count, row_count, *given, drawn, priorities)
     else:
+        numbers = share.numbers_in(np, np.uint64)
         for part in slices(row_count, CACHED_ELEMENTS):
-            bits = hash_words(key, np.arange(part.start, part.stop, dtype=np.uint64), np.uint64)
+            bits = hash_words(key, numbers[part], np.uint64)
             drawn[part] = _is_drawn(bits, limit)
             if top_count:
                 priorities[part] = _priority(
@@ -47,15 +52,38 @@ def draw_sample(
                 )
     rows_of = listed_rows if is_compiled else np.flatnonzero
     if not top_count:
-        drawn[random_key % row_count] = True
+        drawn[share.places_of(np.array([random_key % share.total]))] = True
         return RowSample(rows_of(drawn))
-    kept = priorities >= np.partition(priorities, -top_count)[-top_count]
+    kept = priorities >= _threshold(priorities, top_count, share)
     drawn |= kept
-    rows, kept_count = rows_of(drawn), np.count_nonzero(kept)
-    if kept_count == len(rows):
+    rows = rows_of(drawn)
+    counts = np.array([np.count_nonzero(kept), len(rows)], np.int64)
+    share.peers.sum(counts)
+    kept_count, size = counts.tolist()
+    if kept_count == size:
         return RowSample(rows)
-    amplification = (row_count - kept_count) / (len(rows) - kept_count)
+    amplification = (share.total - kept_count) / (size - kept_count)
     return RowSample(rows, np.array([amplification, 1.0]).take(kept.take(rows)))
+
+
+def _threshold(priorities: np.ndarray, top_count: int, share: Share) -> Any:
+    """The least priority that is kept. Workers fix it digit by digit, from their summed counts."""
+    if share.numbers is None:
+        return np.partition(priorities, -top_count)[-top_count]
+    threshold = 0
+    for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
+        digits = (priorities >> np.uint64(shift)).astype(np.uint16)
+        counts = np.bincount(digits, minlength=2**_DIGIT_BITS).astype(np.int32)
+        share.peers.sum(counts)
+        from_top = counts[::-1].cumsum()
+        place = int(from_top.searchsorted(top_count))
+        digit = len(counts) - 1 - place
+        threshold |= digit << shift
+        if from_top[place] == top_count:
+            break
+        top_count -= int(from_top[place] - counts[digit])
+        priorities = priorities[digits == digit]
+    return np.uint64(threshold)
 
 
 def _is_drawn(bits: Any, limit: Any) -> Any:
@@ -89,6 +117,7 @@ def _draw_rows(
     start: int,
     stop: int,
     derivatives: np.ndarray,
+    numbers: np.ndarray,
     key: Any,
     limit: Any,
     drawn: np.ndarray,
@@ -97,14 +126,19 @@ def _draw_rows(
     totals = np.empty(BLOCK_ROWS)
     for first in range(start, stop, BLOCK_ROWS):
         end = min(first + BLOCK_ROWS, stop)
+        own_numbers = numbers[first:end]
         own_drawn, own_priorities = drawn[first:end], priorities[first:end]
         for row in range(end - first):
-            bits = hash_words(key, np.uint64(first + row), np.uint64)
+            bits = hash_words(
+                key, np.uint64(own_numbers[row] if len(numbers) else first + row), np.uint64
+            )
             own_drawn[row], totals[row] = _is_drawn(bits, limit), 0.0
         for output in range(derivatives.shape[1] if len(priorities) else 0):
             gradients, hessians = derivatives[0, output, first:], derivatives[1, output, first:]
             for row in range(end - first):
                 totals[row] += _importance(gradients[row], hessians[row])
         for row in range(len(own_priorities)):
-            bits = hash_words(key, np.uint64(first + row), np.uint64)
+            bits = hash_words(
+                key, np.uint64(own_numbers[row] if len(numbers) else first + row), np.uint64
+            )
             own_priorities[row] = _priority(totals[row], bits)

@@ -11,16 +11,16 @@ from gpuboost.layout import LIMB_BITS, MASS_BITS
 Rounding = tuple[float, float, float, float]
 
 
-def counted_kinds(settings: Any, is_amplified: bool) -> int:
+def counted_kinds(settings: Any) -> int:
     """Whether the exponents of the gradients alone are counted, or of the hessians too."""
-    return 1 if settings["unit_hessians"] and not is_amplified else 2
+    return 1 if settings["unit_hessians"] and not settings["is_amplified"] else 2
 
 
-def choose_scales(settings: Any, through: np.ndarray, kinds: int, scales: Any) -> None:
+def choose_scales(settings: Any, through: np.ndarray, scales: Any) -> None:
     """`through` counts, for each kind, the non-zero values up to each exponent."""
     scales["gradient_bits"], gradient_unit = choose_width(settings, through[0])
     scales["hessian_bits"], hessian_unit = (
-        choose_width(settings, through[1]) if kinds == 2 else (0, 1.0)
+        choose_width(settings, through[1]) if counted_kinds(settings) == 2 else (0, 1.0)
     )
     steps_per_one = hessian_unit / gradient_unit
     scales["gradient_unit"], scales["hessian_unit"] = gradient_unit, hessian_unit

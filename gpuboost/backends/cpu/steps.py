@@ -11,7 +11,7 @@ from gpuboost.backends.cpu.growth import Finished, Growth, Step
 from gpuboost.backends.cpu.histogram import Build, HistogramBuilder
 from gpuboost.backends.cpu.leaves import finish_tree
 from gpuboost.backends.cpu.plan import plan_round, share_rows, start_tree
-from gpuboost.backends.cpu.quantise import quantise
+from gpuboost.backends.cpu.quantise import count_exponents, quantise, sampled
 from gpuboost.backends.cpu.sampling import RowSample
 from gpuboost.backends.cpu.scan import Scanner, Searched
 from gpuboost.backends.cpu.split import SplitFinder
@@ -55,6 +55,7 @@ class NumpySteps:
         self.rows = np.empty((len(growth.trees), self._bins.row_count), np.intp)
         self._sample = RowSample(walker.every_row)
         self._in_tree: np.ndarray | None = None
+        self._sampled: dict[int, np.ndarray] = {}
         self._limbs: dict[int, np.ndarray] = {}
         _keep_scratch_memory()
 
@@ -80,9 +81,14 @@ class NumpySteps:
                 return True
         return False
 
-    def _start_tree(self, tree: int) -> None:
+    def _count_exponents(self, tree: int) -> None:
         derivatives = self._derivatives[:, self._settings["first_output"] + tree]
-        self._limbs[tree] = quantise(self._growth, tree, derivatives, self._sample)
+        self._sampled[tree] = sampled(derivatives, self._sample)
+        count_exponents(self._growth, tree, self._sampled[tree])
+
+    def _start_tree(self, tree: int) -> None:
+        derivatives, row_count = self._sampled.pop(tree), self._bins.row_count
+        self._limbs[tree] = quantise(self._growth, tree, derivatives, self._sample, row_count)
         self.rows[tree, : len(self._sample.rows)] = self._sample.rows
         start_tree(self._growth, tree, len(self._sample.rows))
 
@@ -140,6 +146,7 @@ class NumpySteps:
         plan_round(self._growth, tree)
 
     _STEPS: ClassVar[dict[int, Callable[["NumpySteps", int], None]]] = {
+        Step.COUNT_EXPONENTS: _count_exponents,
         Step.START_TREES: _start_tree,
         Step.PARTITION_ROWS: _partition_rows,
         Step.LIMIT_FEATURES: _limit_features,

@@ -8,9 +8,11 @@ from typing import Protocol
 import numpy as np
 
 from gpuboost.backends.cpu import gradients, jit, ranking, sampling
+from gpuboost.backends.cpu.exchange import sum_exponents, sum_histograms
 from gpuboost.backends.cpu.growth import Step, allocate_growth
 from gpuboost.backends.cpu.steps import NumpySteps
 from gpuboost.backends.cpu.walk import CpuWalker, Start
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array, Bins, Problem, Walker
 from gpuboost.backends.rules import Plan, Tuning
 from gpuboost.layout import GrownNode, Loss
@@ -19,6 +21,7 @@ from gpuboost.tree import GrownTree
 from gpuboost.workers import Workers
 
 _POOL_BYTES = 2**29
+_SUM_WITH_PEERS = bytes([Step.SUM_WITH_PEERS])
 _LARGE_CELLS = 2**15
 _BATCH_ROWS = 2**18  # trees grow together, and try more splits, while their rows are fewer
 
@@ -66,9 +69,11 @@ class CpuWorkspace:
         self._sample = sampling.RowSample(self.walker.every_row)
         self._in_tree: np.ndarray | None = None
         self._queue = bytearray()
+        self._share = problem.share or Share(problem.row_count)
+        self._sum = [Step.SUM_WITH_PEERS] if self._share.peers.size > 1 else []
 
         rules, storage = plan.rules, bins.storage
-        spare = max(_BATCH_ROWS // problem.row_count, 1)
+        spare = max(_BATCH_ROWS // problem.total_rows, 1)
         pool_slots = max(_POOL_BYTES // (24 * storage.cell_count), 2)
         together = min(problem.output_count, spare, max(pool_slots // rules.num_leaves, 1))
         self.tree_count = tuning.tree_count or together
@@ -78,7 +83,7 @@ class CpuWorkspace:
         else:
             slots = tuning.histogram_slots or max(pool_slots // self.tree_count, 2)
             # Depth-wise, only the last level can lose splits.
-            share = 4 if rules.depthwise else 8 if spare > 1 else 16
+            share = 4 if rules.depthwise else 8 if spare > 1 or self._sum else 16
             self.batch_size = min(
                 tuning.batch_size or max(rules.num_leaves // share, 1), slots // 2
             )
@@ -108,8 +113,9 @@ class CpuWorkspace:
     def sample_rows(self, random_key: int) -> None:
         assert self._plan.sampling is not None
         self._sample = sampling.draw_sample(
-            self._derivatives, self._plan.sampling, random_key, self._workers
+            self._derivatives, self._plan.sampling, random_key, self._workers, self._share
         )
+        self._settings["is_amplified"] = self._sample.factors is not None
         self._steps.select_rows(self._sample)
 
     def sampled_rows(self) -> tuple[np.ndarray, np.ndarray | None]:
@@ -129,13 +135,13 @@ class CpuWorkspace:
         for tree in range(count if self._plan.features.limits_nodes else 0):
             self._growth.trees[tree]["key"] = hash_counter(random_key, first_output + tree)
         self.walker.head_starts.clear()
-        self._queue[:] = (Step.START_TREES,)
+        self._queue[:] = Step.COUNT_EXPONENTS, *self._sum, Step.START_TREES
 
     def partition_rows(self) -> None:
         self._queue.append(Step.PARTITION_ROWS)
 
     def build_histograms(self) -> None:
-        self._queue.append(Step.BUILD_HISTOGRAMS)
+        self._queue.extend((Step.BUILD_HISTOGRAMS, *self._sum))
 
     def find_splits(self) -> None:
         if self._plan.features.limits_nodes:
@@ -152,8 +158,15 @@ class CpuWorkspace:
         return partial(self._queue.extend, recorded)
 
     def collect_trees(self) -> tuple[list[GrownTree], int] | None:
-        steps = bytes(self._queue)
+        *earlier, steps = bytes(self._queue).split(_SUM_WITH_PEERS)
         self._queue.clear()
+        for own in earlier:
+            if self._steps.run(own):
+                return self._finished_trees()
+            if own[-1] == Step.COUNT_EXPONENTS:
+                sum_exponents(self._share.peers, self._growth)
+            else:
+                sum_histograms(self._share.peers, self._growth, self._histograms, self._in_tree)
         return self._finished_trees() if self._steps.run(steps) else None
 
     def add_trees(
@@ -178,7 +191,7 @@ class CpuWorkspace:
             self._steps = NumpySteps(*shared, self._workers, self._plan.features)
         # Where a round costs no Python, no split needs to be tried ahead of its turn.
         self._settings["batch_size"] = (
-            1 if compiled and not self._tuning.batch_size else self.batch_size
+            1 if compiled and not (self._tuning.batch_size or self._sum) else self.batch_size
         )
         self._steps.select_rows(self._sample)
         if self._in_tree is not None:

@@ -33,18 +33,19 @@ inlined(arithmetic.biased_exponent)
 
 class Job(IntEnum):
     COUNT_EXPONENTS = 0
-    QUANTISE = 1
-    START_TREES = 2
-    SORT_ROWS = 3
-    MOVE_ROWS = 4
-    CLEAR_CELLS = 5
-    BUILD_COLUMNS = 6
-    ADD_ENTRIES = 7
-    FIND_SPLITS = 8
-    MEASURE_QUESTIONS = 9
-    ASK_QUESTIONS = 10
-    LIMIT_FEATURES = 11
-    PLAN_ROUND = 12
+    JOIN_COUNTS = 1
+    QUANTISE = 2
+    START_TREES = 3
+    SORT_ROWS = 4
+    MOVE_ROWS = 5
+    CLEAR_CELLS = 6
+    BUILD_COLUMNS = 7
+    ADD_ENTRIES = 8
+    FIND_SPLITS = 9
+    MEASURE_QUESTIONS = 10
+    ASK_QUESTIONS = 11
+    LIMIT_FEATURES = 12
+    PLAN_ROUND = 13
 
 
 class Buffers(NamedTuple):
@@ -53,7 +54,6 @@ class Buffers(NamedTuple):
     has_listed: bool
     entries_per_row: int
     tasks: np.ndarray
-    through: np.ndarray
     draws: np.ndarray
     # For each tree
     units: np.ndarray
@@ -96,11 +96,12 @@ def take_steps(
         else:
             job, position = jobs[position], position + 1
             last, count, cells = tasks[:count], 0, buffers.histograms.shape[3]
-            if job == Job.COUNT_EXPONENTS:
+            if job == Job.COUNT_EXPONENTS or job == Job.QUANTISE:
+                if job == Job.QUANTISE:
+                    quantise.settle_scales(growth)
                 count = quantise.list_rows(growth, drawn, board, tasks)
-            elif job == Job.QUANTISE:
-                quantise.settle_scales(growth, drawn, buffers.exponent_counts, buffers.through)
-                count = len(last)
+            elif job == Job.JOIN_COUNTS:
+                quantise.join_counts(growth, buffers.exponent_counts)
             elif job == Job.START_TREES:
                 quantise.start_trees(growth, len(drawn.rows), last)
             elif job == Job.SORT_ROWS:

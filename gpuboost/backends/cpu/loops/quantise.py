@@ -38,7 +38,7 @@ def count_exponents(
 ) -> None:
     """Adds to this thread's `counts`, which are (trees, kinds, exponents * COPIES)."""
     rows, factors = drawn.rows, drawn.factors
-    for kind in range(counted_kinds(settings, len(factors) > 0)):
+    for kind in range(counted_kinds(settings)):
         values = derivatives[kind, settings["first_output"] + task["tree"]]
         own = counts[task["tree"], kind]
         for place in range(uint64(task["begin"]), uint64(task["end"])):
@@ -50,12 +50,11 @@ def count_exponents(
 
 
 @loop
-def settle_scales(growth: Growth, drawn: Drawn, counts: np.ndarray, through: np.ndarray) -> None:
+def join_counts(growth: Growth, counts: np.ndarray) -> None:
     """Adds up all the threads' counts, and clears them."""
-    kinds = counted_kinds(growth.settings[0], len(drawn.factors) > 0)
     for tree in range(growth.settings[0]["tree_count"]):
-        for kind in range(kinds):
-            sums = through[kind]
+        for kind in range(counted_kinds(growth.settings[0])):
+            sums = growth.exponent_counts[tree, kind]
             for exponent in range(uint64(EXPONENT_VALUES)):
                 sums[exponent] = 0
             for thread in range(len(counts)):
@@ -65,11 +64,20 @@ def settle_scales(growth: Growth, drawn: Drawn, counts: np.ndarray, through: np.
                         sums[exponent] += own[exponent * uint64(COPIES) + copy]
                 for place in range(uint64(len(own))):
                     own[place] = 0
-            total = sums[0] = 0
+            sums[0] = 0
+
+
+@loop
+def settle_scales(growth: Growth) -> None:
+    """It turns the counts into running sums."""
+    for tree in range(growth.settings[0]["tree_count"]):
+        through = growth.exponent_counts[tree]
+        for kind in range(counted_kinds(growth.settings[0])):
+            total, sums = 0, through[kind]
             for exponent in range(uint64(EXPONENT_VALUES)):
                 total += sums[exponent]
                 sums[exponent] = total
-        choose_scales(growth.settings[0], through, kinds, growth.scales[tree])
+        choose_scales(growth.settings[0], through, growth.scales[tree])
 
 
 @loop

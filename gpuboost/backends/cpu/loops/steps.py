@@ -40,7 +40,7 @@ class CompiledSteps:
         self._threads = threads = max(min(int(work // _THREAD_WORK), workers.count), 1)
 
         stored = walker.stored
-        entries = len(stored.wide_features) + len(stored.entries) / rows
+        entries = len(stored.wide_features) + len(stored.entries) / max(rows, 1)
         has_entries = entries > 0
         width = int(growth.features["bin_count"].max()) + _PADDING
         most_tasks = trees * (growth.builds.shape[1] + threads * PIECES_PER_THREAD)
@@ -50,7 +50,6 @@ class CompiledSteps:
             has_listed=bool((growth.features["default_bin"] != NONE).any()),
             entries_per_row=int(4 * entries) + 4 if has_entries else 0,
             tasks=np.zeros(most_tasks, Task),
-            through=np.empty((2, layout.EXPONENT_VALUES), np.int64),
             draws=np.empty(len(growth.features) + growth.groups.shape[1], np.uint64),
             units=np.empty((trees, 2 * rows), np.int64),
             rows=np.empty((trees, 3, rows), np.int32),
@@ -75,7 +74,8 @@ class CompiledSteps:
 
         searches = [Job.MEASURE_QUESTIONS, Job.ASK_QUESTIONS]
         self._jobs: dict[int, list[Job]] = {
-            Step.START_TREES: [Job.COUNT_EXPONENTS, Job.QUANTISE, Job.START_TREES],
+            Step.COUNT_EXPONENTS: [Job.COUNT_EXPONENTS, Job.JOIN_COUNTS],
+            Step.START_TREES: [Job.QUANTISE, Job.START_TREES],
             Step.PARTITION_ROWS: [Job.SORT_ROWS, Job.MOVE_ROWS],
             Step.BUILD_HISTOGRAMS: [Job.CLEAR_CELLS, Job.BUILD_COLUMNS, Job.ADD_ENTRIES],
             Step.LIMIT_FEATURES: [Job.LIMIT_FEATURES],

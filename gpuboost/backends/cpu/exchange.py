@@ -1,0 +1,36 @@
+"""What the workers of a cluster add up while their trees grow."""
+
+import numpy as np
+
+from gpuboost.backends.cpu.growth import Growth
+from gpuboost.backends.peers import Peers
+
+
+def sum_exponents(peers: Peers, growth: Growth) -> None:
+    counts = growth.exponent_counts[: growth.settings[0]["tree_count"]]
+    narrow = counts.astype(np.int32)
+    peers.sum(narrow)
+    counts[:] = narrow
+
+
+def sum_histograms(
+    peers: Peers, growth: Growth, histograms: np.ndarray, in_tree: np.ndarray | None
+) -> None:
+    """Those that the round has built, in one message. The roots' totals go with theirs."""
+    cells: slice | np.ndarray = slice(None)
+    if in_tree is not None:
+        cells = np.flatnonzero(in_tree.repeat(growth.features["bin_count"]))
+    width = histograms.shape[-1] if isinstance(cells, slice) else len(cells)
+    built = [
+        (node, histograms[tree, node["slot"]])
+        for tree, own in enumerate(growth.trees[: growth.settings[0]["tree_count"]])
+        for node in map(growth.nodes[tree].__getitem__, growth.builds[tree, : own["build_count"]])
+    ]
+    message = np.empty((len(built), 3, width + 1), np.int64)
+    for part, (node, histogram) in zip(message, built, strict=True):
+        part[:, :-1], part[:, -1] = histogram[:, cells], node["total"]
+    peers.sum(message)
+    for part, (node, histogram) in zip(message, built, strict=True):
+        histogram[:, cells] = part[:, :-1]
+        if node["depth"] == 0:
+            node["total"] = part[:, -1]
