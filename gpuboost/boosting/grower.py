@@ -39,11 +39,14 @@ class Grower:
             self._workspace.start_trees(first_output, random_key)
         with phase("grow"):
             rounds = max(self._recent_rounds, default=self._first_guess)
+            # A tree that outgrows recent ones seldom does so by much, but a first one may.
+            more = rounds // 4 + 2 if self._recent_rounds else 2 * rounds
             collected = None
             while collected is None:
                 for _ in range(rounds):
                     self._grow_round()
                 collected = self._workspace.collect_trees()
+                rounds, more = more, 2 * more
         trees, rounds_taken = collected
         self._recent_rounds.append(rounds_taken)
         return trees
