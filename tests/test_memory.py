@@ -239,6 +239,19 @@ def test_with_less_memory_a_fit_gives_the_same_model_or_says_what_it_needs():
             assert "device='cpu'" in str(outcome)
 
 
+def test_a_fold_leaves_room_for_the_limbs_that_earlier_folds_come_to_need():
+    X, y = table(rows=3000, features=12)
+    weights = np.random.default_rng(0).lognormal(0, 6, len(y))
+
+    def predictions(device):
+        params = {"n_estimators": 1, "num_leaves": 63, "min_child_samples": 5, "device": device}
+        return cv(params, Dataset(X, y, sample_weight=weights, device=device), folds=3).predictions
+
+    with emulated(memory_bytes=10 * MIB):
+        found = predictions("cuda")
+    assert np.array_equal(found, predictions("cpu"))
+
+
 def test_the_need_that_the_message_states_is_enough():
     limit = 0.35 * MIB
     error, _ = fit_within(limit)

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from weakref import WeakSet
 
 import numpy as np
 
@@ -51,6 +52,7 @@ class CudaBackend:
         self._uploader = Uploader(self._workers)
         self._pool = self.xp.cuda.MemoryPool() if isolated else None
         self._tuning = tuning or Tuning()
+        self._workspaces: WeakSet[CudaWorkspace] = WeakSet()
 
     @contextmanager
     def session(self) -> Iterator[None]:
@@ -132,10 +134,15 @@ class CudaBackend:
         least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
         if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
             least = replace(least, stores_gradients=True)
-        sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
-        return CudaWorkspace(
+        # The other folds of a fit may yet need their further limbs.
+        promised = sum(own.promised_bytes for own in self._workspaces)
+        free = self._require_bytes(least.workspace_bytes) - promised
+        sizes = choose_sizes(least, plan, free, tuning)
+        workspace = CudaWorkspace(
             self._launcher, sizes, bins, problem, plan, tuning, self._require_bytes
         )
+        self._workspaces.add(workspace)
+        return workspace
 
     def open_walker(self, bins: Bins) -> CudaWalker:
         return CudaWalker(self._launcher, bins, self._tuning)

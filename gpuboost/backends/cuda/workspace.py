@@ -64,6 +64,12 @@ class CudaWorkspace:
         if sizes.ranks_rows:
             self._find_threshold = self._capture(radix_selection(launcher, self.arguments))
 
+    @property
+    def promised_bytes(self) -> int:
+        """What the budget has left for the limbs that are not allocated yet."""
+        fullest = replace(self._sizes, limb_room=layout.MAX_LIMBS)
+        return bytes_of(fullest.buffers()) - bytes_of(self._sizes.buffers())
+
     def compute_gradients(self) -> None:
         if self._problem.loss == layout.Loss.LAMBDARANK:
             ranking.compute_gradients(self._launcher, self._problem, self.arguments["derivatives"])
