@@ -310,6 +310,16 @@ def without_column_copy():
     return patch.multiple(partition, _COPIED_COLUMNS=0, _COPIED_BYTES=0)
 
 
+def walking_within_bounds():
+    """Makes the compiled walk raise for an index past the end of an array."""
+    import numba
+
+    from gpuboost.backends.cpu.loops.walk import walk_rows
+
+    checked = numba.njit(walk_rows, boundscheck=True)
+    return patch("gpuboost.backends.cpu.walk._compiled_walk", lambda: checked)
+
+
 @contextmanager
 def growing_by(way):
     """By "numpy" or by "jit". Yields a set that collects the kinds of steps that fits have used."""

@@ -19,6 +19,7 @@ from tests.support import (
     fresh_payback,
     growing_by,
     tuned,
+    walking_within_bounds,
     without_column_copy,
 )
 
@@ -114,6 +115,12 @@ def test_splits_can_read_the_bins_by_row(name, way):
     expected = fit(name)
     with growing_by(way), without_column_copy():
         assert fit(name) == expected
+
+
+def test_the_walk_takes_no_subset_past_a_trees_last():
+    expected = fit("plain"), fit("categories")
+    with growing_by("jit"), walking_within_bounds():
+        assert (fit("plain"), fit("categories")) == expected
 
 
 def test_fits_on_more_threads_than_cores_do_not_disturb_each_other():

@@ -51,7 +51,8 @@ def walk_rows(
                 _arrive(own, number, node["value"], scores, leaves)
             elif len(own):
                 question = node["feature"], node["bin"], node["missing_left"]
-                count = split_rows(stored, question, subsets[subset_count], sides, own, own, rights)
+                subset = subsets[subset_count : subset_count + 1].ravel()  # empty past the last
+                count = split_rows(stored, question, subset, sides, own, own, rights)
                 copy_items(own[count:], rights, len(own) - count)
                 spans[node["left"], 0], spans[node["left"] + 1, 1] = begin, end
                 spans[node["left"], 1] = spans[node["left"] + 1, 0] = begin + count
