@@ -12,7 +12,7 @@ from gpuboost.backends.protocol import Array, Backend, Bins
 from gpuboost.backends.selection import backend_for_training
 from gpuboost.data.arrays import open_data
 from gpuboost.data.binning import Binned, bin_data
-from gpuboost.data.frames import Frame
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, prepare_weights
 from gpuboost.foreign import with_advice
@@ -24,14 +24,17 @@ from gpuboost.tracing import phase
 class Unbinned:
     """Data whose shapes agree."""
 
-    data: Frame | BaseTable
+    data: Pieces
     info: RowInfo
 
     @classmethod
     def of(cls, X: Any, *row_info: Any, has_categories: bool, labels: bool) -> "Unbinned":
         X, share = X if isinstance(X, Part) else (X, None)
-        data = open_data(X, min_rows=int(share is None), has_categories=has_categories)
-        return cls(data, RowInfo.of(data.shape[0], *row_info, labels=labels, share=share))
+        if not isinstance(X, Pieces):
+            X = Pieces.of([open_data(X, min_rows=int(share is None), has_categories=has_categories)])
+        if (X.row_count if share is None else share.total) == 0:
+            raise ValueError("X has no rows in any of its pieces.")
+        return cls(X, RowInfo.of(X.row_count, *row_info, labels=labels, share=share))
 
     @property
     def cards(self) -> list[int | None]:
@@ -39,7 +42,7 @@ class Unbinned:
 
     @property
     def may_have_levels(self) -> bool:
-        return isinstance(self.data, Frame)
+        return self.data.form.is_frame
 
     def choose_backend(self, params: DataParams, others: Sequence["Source"] = ()) -> Backend:
         cards = [card for own in (self, *others) for card in own.cards]

@@ -28,7 +28,8 @@ from gpuboost.cli.reports import (
 from gpuboost.cli.saving import checkpoints, rescuing
 from gpuboost.cli.target import infer_task, label_named, target_values
 from gpuboost.cli.tasks import CLASSIFICATION
-from gpuboost.data.arrays import open_data
+from gpuboost.data.pieces import Pieces
+from gpuboost.backends.peers import ALONE
 from gpuboost.data.inference import learn_schema
 from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator, load
@@ -120,8 +121,7 @@ def _read(
     if not arguments.eval_set:
         return estimator, rows, []
     if start is None:
-        data = open_data(rows.features, min_rows=1, has_categories=True)
-        schema, _ = learn_schema(data, categorical, None, None)
+        schema, _ = learn_schema(Pieces.of([rows.features]), categorical, None, None, ALONE)
     else:
         schema = start.schema
     is_text = rows.target.type == pa.string()

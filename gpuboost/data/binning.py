@@ -11,7 +11,13 @@ from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.data.bundles import choose_storage
 from gpuboost.data.cells import store_bins
 from gpuboost.data.cuts import find_edges
-from gpuboost.data.frames import Frame
+from gpuboost.data.pieces import Pieces
+from gpuboost.data.rounding import check_rounding
+from gpuboost.data.spread import GLANCE_ROWS, Spread
+from gpuboost.backends.peers import Peers
+from gpuboost.backends.memory import module_on
+from gpuboost.data.sparse import SparseTable
+from functools import partial
 from gpuboost.data.inference import learn_schema
 from gpuboost.data.schema import Schema
 from gpuboost.data.sparse import read_entries, sparse_source
@@ -45,7 +51,7 @@ class Binned:
 
 def bin_data(
     backend: Backend,
-    data: Frame | BaseTable,
+    data: Pieces,
     rows: Array | None,
     share: Share,
     params: DataParams,
@@ -54,29 +60,49 @@ def bin_data(
     schema: Schema | None = None,
     check_room: Callable[[Binning, Storage], None] | None = None,
 ) -> Binned:
-    """Finds the edges in these rows, and the schema too unless it is given."""
-    if isinstance(data, BaseTable):
-        data = data.beside(backend)
+    """Finds the edges in these rows, and the schema too unless it is given. Collective."""
+    data, is_learned = data.agreed(share.peers).beside(backend), schema is None
     if schema is None:
-        schema, table = learn_schema(data, params.categorical_features, rows, params.n_jobs)
-    else:
-        table = schema.encode(data, np.arange(schema.feature_count), "init_model").take(rows)
-    features = _features_worth_binning(backend, table, schema)
-    table = table.select(features)
+        schema, data = learn_schema(
+            data, params.categorical_features, rows, params.n_jobs, share.peers
+        )
+    features = _features_worth_binning(data, schema, share.peers)
+    table = encoded(backend, data, rows, share, schema, features, "init_model")
+    table = table.remembering(GLANCE_ROWS)
     edges = find_edges(backend, table, _level_counts(schema)[features], int(params.max_bin))
+    if is_learned:
+        check_rounding(schema, data, rows, table, features)
     binning = Binning(schema, features, edges, bool(params.enable_bundle), int(params.max_bin))
     storage = _choose_storage(backend, table, binning)
     if check_room:
         check_room(binning, storage)
-    tie_breaks = _hash_rows(backend, table, features) if hash_rows else None
+    tie_breaks = backend.xp.empty(table.row_count, np.float64) if hash_rows else None
+    if hash_rows:
+        table = table.watched(partial(_hash_rows, backend, features, tie_breaks))
     return Binned(binning, store_bins(backend, table, edges, storage), tie_breaks)
 
 
 def bin_alike(
-    backend: Backend, data: Frame | BaseTable, rows: Array | None, share: Share, binning: Binning
+    backend: Backend, data: Pieces, rows: Array | None, share: Share, binning: Binning
 ) -> Bins:
-    table = binning.schema.encode(data, binning.features, "the model").beside(backend).take(rows)
+    """Collective."""
+    data = data.agreed(share.peers)
+    table = encoded(backend, data, rows, share, binning.schema, binning.features, "the model")
     return store_bins(backend, table, binning.edges, _choose_storage(backend, table, binning))
+
+
+def encoded(
+    backend: Backend,
+    data: Pieces,
+    rows: Array | None,
+    share: Share,
+    schema: Schema,
+    features: np.ndarray,
+    model: str,
+) -> Spread:
+    """`Schema.encode` for these rows of the pieces."""
+    encode = partial(schema.encode, features=features, model=model)
+    return Spread.encoded(backend, data, rows, share, encode, len(features))
 
 
 def _level_counts(schema: Schema) -> np.ndarray:
@@ -85,29 +111,35 @@ def _level_counts(schema: Schema) -> np.ndarray:
     return counts
 
 
-def _choose_storage(backend: Backend, table: BaseTable, binning: Binning) -> Storage:
+def _choose_storage(backend: Backend, table: Spread, binning: Binning) -> Storage:
     is_categorical = _level_counts(binning.schema)[binning.features] >= 0
     return choose_storage(backend, table, binning.edges, is_categorical, bundle=binning.bundle)
 
 
-def _hash_rows(backend: Backend, table: BaseTable, features: np.ndarray) -> Array:
+def _hash_rows(
+    backend: Backend, features: np.ndarray, all_hashes: Array, stretch: slice, table: BaseTable
+) -> None:
     """Rows with equal scores must rank somehow, and by this their order in X has no say."""
-    xp, hashes = backend.xp, backend.xp.empty(table.shape[0], np.float64)
+    xp, hashes = backend.xp, all_hashes[stretch]
     keys = backend.asarray(hash_counter(0, features.astype(np.uint64)))
     for part, (rows, own, values) in read_entries(backend, table):
         bits = xp.where(values == values, values, np.inf).view(np.uint64)
         terms = (hash_counter(0, bits ^ keys[own]) >> 11).astype(np.int64) * (values != 0)
         sums = starts_of(terms, xp)[xp.searchsorted(rows, xp.arange(part.stop - part.start + 1))]
         hashes[part] = (sums[1:] - sums[:-1]) & 2**53 - 1
-    return hashes
 
 
-def _features_worth_binning(backend: Backend, table: BaseTable, schema: Schema) -> np.ndarray:
+def _features_worth_binning(data: Pieces, schema: Schema, peers: Peers) -> np.ndarray:
     """Hashed text leaves most of its million columns empty, and those could never be split."""
-    sparse = sparse_source(table)
-    if sparse is None:
-        return np.arange(table.shape[1])
-    is_stored = backend.xp.zeros(table.shape[1], bool)
-    is_stored[0] = True  # so that there is always a feature
-    is_stored[sparse.stored_columns] = True
-    return np.flatnonzero(to_host(is_stored) | (_level_counts(schema) >= 0))
+    if not data.form.is_sparse or data.shape[1] != schema.feature_count:  # which `encode` refuses
+        return np.arange(schema.feature_count)
+    counts = (_level_counts(schema) >= 0).astype(np.int32)
+    counts[0] = 1  # so that there is always a feature
+    for piece in data.items:
+        assert isinstance(piece, SparseTable)
+        with module_on(piece.card) as xp:
+            is_stored = xp.zeros(len(counts), bool)
+            is_stored[piece.stored_columns] = True
+        counts |= to_host(is_stored)
+    peers.sum(counts)
+    return np.flatnonzero(counts)

@@ -13,14 +13,14 @@ from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend, Storage
 from gpuboost.data.cells import CellFinder
 from gpuboost.data.sparse import read_entries, sparse_source
-from gpuboost.data.tables import BaseTable
+from gpuboost.data.spread import GLANCE_ROWS, Spread, all_cells
+from gpuboost.backends.peers import summed
 from gpuboost.edges import Edges
 from gpuboost.layout import BYTE_VALUES, NONE
 from gpuboost.limits import MAX_BINS, require_within
 from gpuboost.randomness import sample_rows
 from gpuboost.ranges import concatenated_ranges, starts_of
 
-_GLANCE_ROWS = 512
 _SAMPLE_ROWS = 2**18
 _SAMPLE_ENTRIES = 2**22
 _OPEN_BUNDLES = 64  # the bits of a word
@@ -32,10 +32,11 @@ _LEAST_SAVED_CELLS = 2**17
 
 
 def choose_storage(
-    backend: Backend, table: BaseTable, edges: Edges, is_categorical: np.ndarray, *, bundle: bool
+    backend: Backend, table: Spread, edges: Edges, is_categorical: np.ndarray, *, bundle: bool
 ) -> Storage:
+    """The same on every worker, so that their histograms add up. Collective."""
     features = plain_features(edges, is_categorical, backend.cell_alignment)
-    must_list = (edges.bin_counts > BYTE_VALUES) | (sparse_source(table) is not None)
+    must_list = (edges.bin_counts > BYTE_VALUES) | table.is_sparse
     if bundle and not must_list.all():
         may_list = must_list | (_nonzero_shares(backend, table) <= 0.5)
         if _saves_enough(int((may_list & ~must_list).sum()), table):
@@ -46,8 +47,8 @@ def choose_storage(
     return _store(backend, table, edges, features, must_list, must_list, bundle)
 
 
-def _saves_enough(columns: float, table: BaseTable) -> bool:
-    row_count, feature_count = table.shape
+def _saves_enough(columns: float, table: Spread) -> bool:
+    row_count, feature_count = table.share.total, table.feature_count
     return columns >= max(_LEAST_SAVED_SHARE * feature_count, _LEAST_SAVED_CELLS / row_count)
 
 
@@ -72,16 +73,18 @@ def total_cells(features: np.ndarray, alignment: int) -> int:
     return count + -count % alignment
 
 
-def _nonzero_shares(backend: Backend, table: BaseTable) -> np.ndarray:
-    glance = table.take(sample_rows(table.shape[0], _GLANCE_ROWS))
-    cells = glance.read(slice(0, glance.shape[0]))
-    cells = cells if table.card is None else backend.asarray(cells)
-    return np.asarray(to_host((cells != 0).sum(axis=0)) / glance.shape[0])
+def _nonzero_shares(backend: Backend, table: Spread) -> np.ndarray:
+    glance, counts = table.sample(GLANCE_ROWS), np.zeros(table.feature_count, np.int64)
+    for piece in glance.tables:
+        cells = all_cells(piece) if piece.card is None else backend.asarray(all_cells(piece))
+        counts += to_host((cells != 0).sum(axis=0))
+    table.peers.sum(counts)
+    return counts / glance.share.total
 
 
 def _store(
     backend: Backend,
-    table: BaseTable,
+    table: Spread,
     edges: Edges,
     features: np.ndarray,
     may_list: np.ndarray,
@@ -122,20 +125,26 @@ class _Sample:
     """For some rows, the cells of the listed features, grouped by feature, on the host."""
 
     def __init__(
-        self, backend: Backend, table: BaseTable, edges: Edges, features: np.ndarray
+        self, backend: Backend, table: Spread, edges: Edges, features: np.ndarray
     ) -> None:
         finder = CellFinder(backend, edges, features)
         table = table.select(finder.listed)
-        glance = table.take(sample_rows(table.shape[0], _GLANCE_ROWS))
-        seen = sum(len(entries.rows) for _, entries in read_entries(backend, glance))
-        affordable = max(_SAMPLE_ENTRIES * glance.shape[0] // max(seen, 1), _GLANCE_ROWS)
-        table = table.take(sample_rows(table.shape[0], min(affordable, _SAMPLE_ROWS)))
-        self.row_count = table.shape[0]
+        glance = table.sample(GLANCE_ROWS)
+        seen = sum(
+            len(entries.rows) for own in glance.tables for _, entries in read_entries(backend, own)
+        )
+        affordable = _SAMPLE_ENTRIES * glance.share.total // max(summed(table.peers, seen), 1)
+        table = table.sample(min(max(affordable, GLANCE_ROWS), _SAMPLE_ROWS))
+        self.row_count = table.share.total
 
-        parts = []
-        for part, rows, cells in finder.read(table):
-            parts.append(to_host(cells.astype(np.int64) << 32 | rows + part.start))
-        keys = np.concatenate(parts)
+        parts = [np.empty(0, np.int64)]
+        numbers = None if table.share.numbers is None else backend.asarray(table.share.numbers)
+        for stretch, piece in table:
+            for part, rows, cells in finder.read(piece):
+                rows = rows + (stretch.start + part.start)
+                rows = rows if numbers is None else numbers[rows]
+                parts.append(to_host(cells.astype(np.int64) << 32 | rows))
+        keys = np.concatenate([own for theirs in table.peers.gather(parts) for own in theirs])
         keys.sort()
         first_cells = np.append(features["first_cell"], total_cells(features, 1))
         starts = np.searchsorted(keys, np.arange(first_cells[-1] + 1) << 32)

@@ -8,9 +8,11 @@ import numpy as np
 
 from gpuboost.backends.cpu import binning_loops, jit
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.peers import Share, summed
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.data.sparse import Entries, read_entries
-from gpuboost.data.tables import BaseTable
+from gpuboost.data.spread import Spread
+from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.edges import Edges
 from gpuboost.layout import MISSING_BIN, NONE
 from gpuboost.ranges import count_each, gathered_ranges, starts_of
@@ -68,45 +70,87 @@ def _is_compiled(backend: Backend, entry_count: int) -> bool:
     return backend.xp is np and jit.pays(_SAVED_BY_ENTRY * entry_count)
 
 
-def store_bins(backend: Backend, table: BaseTable, edges: Edges, storage: Storage) -> Bins:
+def blank_columns(backend: Backend, row_count: int, column_count: int) -> Array:
+    """`Bins.columns`, of zeros."""
+    nothing = MatrixTable.of(np.empty((row_count, 0)))
+    return backend.bin_features(nothing, Edges(np.empty(0), np.empty(0, np.int64)), column_count)
+
+
+def store_bins(backend: Backend, table: Spread, edges: Edges, storage: Storage) -> Bins:
+    """In one pass. Collective."""
     plain = np.flatnonzero(storage.features["default_bin"] == NONE)
-    columns = backend.bin_features(table.select(plain), edges.select(plain), storage.column_count)
-    if len(plain) == len(storage.features):
-        return Bins(storage, columns)
+    plain_edges, columns = edges.select(plain), None
+    has_listed = len(plain) < len(storage.features)
+    packer = _Packer(backend, edges, storage, table.row_count) if has_listed else None
+    for part, piece in table:
+        own = backend.bin_features(piece.select(plain), plain_edges, storage.column_count)
+        if packer:
+            packer.add(piece, part.start, own)
+        if piece.shape[0] == table.row_count:
+            columns = own
+            continue
+        if columns is None:
+            columns = blank_columns(backend, table.row_count, storage.column_count)
+        columns[:, part] = own
+        del own  # so that the next piece takes its memory
+    if columns is None:
+        columns = blank_columns(backend, 0, storage.column_count)
+    return packer.finish(columns, table.share) if packer else Bins(storage, columns)
 
-    xp, (_, row_count, width) = backend.xp, columns.shape
-    bundled = storage.byte_cells[len(plain) :]
-    bundle, byte = np.nonzero(bundled != NONE)
-    tile, in_tile = np.divmod(bundle + len(plain), width)
-    places, cell_bytes = np.zeros(storage.cell_count, np.int64), np.zeros(storage.cell_count, "u1")
-    places[bundled[bundle, byte]] = tile * row_count * width + in_tile
-    cell_bytes[bundled[bundle, byte]] = byte
-    places, cell_bytes = backend.asarray(places), backend.asarray(cell_bytes)
 
-    finder = CellFinder(backend, edges, storage.features)
-    lengths, entry_parts = xp.zeros(row_count, np.int32), []
-    has_entries = xp.zeros(storage.cell_count, bool)
-    for part, rows, cells in finder.read(table.select(finder.listed)):
-        if _is_compiled(backend, len(cells)):
-            is_entry = np.empty(len(cells), bool)
-            pack = jit.compiled(binning_loops.pack_cells)
-            pack(rows, cells, places, cell_bytes, columns[0, part], is_entry)
-        else:
-            is_entry = _pack(xp, rows + part.start, cells, places, cell_bytes, columns)
-        left = xp.flatnonzero(is_entry)
-        rows, cells = rows[left], cells[left]
-        if len(cells):
-            lengths[part] = count_each(rows, part.stop - part.start, xp)
-            has_entries[cells] = True
-            entry_parts.append(cells)
-    if not entry_parts:
-        return Bins(storage, columns)
+class _Packer:
+    """Puts the cells of the listed features in their bundles' bytes, or else among the entries."""
 
-    features = storage.features.copy()
-    features["has_entries"] = np.logical_or.reduceat(to_host(has_entries), features["first_cell"])
-    entries = xp.concatenate(entry_parts)
-    storage = replace(storage, features=features, entries_per_row=len(entries) / row_count)
-    return Bins(storage, columns, starts_of(lengths, xp), entries)
+    def __init__(self, backend: Backend, edges: Edges, storage: Storage, row_count: int) -> None:
+        self._backend, self._storage = backend, storage
+        self._finder = CellFinder(backend, edges, storage.features)
+        self._lengths = backend.xp.zeros(row_count, np.int32)
+        self._has_entries = backend.xp.zeros(storage.cell_count, bool)
+        self._entry_parts = [backend.xp.empty(0, np.int32)]
+
+    def add(self, table: BaseTable, first_row: int, columns: Array) -> None:
+        """`columns` are of only the table's rows."""
+        backend, xp, lengths = self._backend, self._backend.xp, self._lengths[first_row:]
+        places, cell_bytes = self._bytes_of_cells(*columns.shape[1:])
+        for part, rows, cells in self._finder.read(table.select(self._finder.listed)):
+            if _is_compiled(backend, len(cells)):
+                is_entry = np.empty(len(cells), bool)
+                pack = jit.compiled(binning_loops.pack_cells)
+                pack(rows, cells, places, cell_bytes, columns[0, part], is_entry)
+            else:
+                is_entry = _pack(xp, rows + part.start, cells, places, cell_bytes, columns)
+            left = xp.flatnonzero(is_entry)
+            rows, cells = rows[left], cells[left]
+            if len(cells):
+                lengths[part] = count_each(rows, part.stop - part.start, xp)
+                self._has_entries[cells] = True
+                self._entry_parts.append(cells)
+
+    def finish(self, columns: Array, share: Share) -> Bins:
+        xp, storage = self._backend.xp, self._storage
+        entry_count = summed(share.peers, sum(map(len, self._entry_parts)))
+        if entry_count == 0:
+            return Bins(storage, columns)
+        features = storage.features.copy()
+        has_entries = np.logical_or.reduceat(to_host(self._has_entries), features["first_cell"])
+        share.peers.sum(worker_counts := has_entries.astype(np.int32))
+        features["has_entries"] = worker_counts > 0
+        storage = replace(storage, features=features, entries_per_row=entry_count / share.total)
+        entries = xp.concatenate(self._entry_parts)
+        return Bins(storage, columns, starts_of(self._lengths, xp), entries)
+
+    def _bytes_of_cells(self, row_count: int, width: int) -> tuple[Array, Array]:
+        """For each cell, where the first row has its byte, and that byte. 0 is for none."""
+        storage = self._storage
+        plain_count = len(storage.features) - len(self._finder.listed)
+        bundled = storage.byte_cells[plain_count:]
+        bundle, byte = np.nonzero(bundled != NONE)
+        tile, in_tile = np.divmod(bundle + plain_count, width)
+        places = np.zeros(storage.cell_count, np.int64)
+        cell_bytes = np.zeros(storage.cell_count, np.uint8)
+        places[bundled[bundle, byte]] = tile * row_count * width + in_tile
+        cell_bytes[bundled[bundle, byte]] = byte
+        return self._backend.asarray(places), self._backend.asarray(cell_bytes)
 
 
 def _pack(

@@ -71,7 +71,7 @@ class Schema:
             return MatrixTable.of(data.numbers[:, [places[own] for own in features.tolist()]])
         if isinstance(data, Frame):
             parts = [self._reader(own, data.column(places[own])) for own in features.tolist()]
-            return column_table(data, parts)
+            return _column_table(data, parts)
         coded = {}
         for place, feature in enumerate(features.tolist() if self.kinds else ()):
             if feature not in self.kinds:
@@ -131,7 +131,7 @@ class Schema:
                 f"{self.label(feature)} held {self._contents(feature)} in training, but now it "
                 f"holds {column.kind.value if column.kind else 'a mix'}, such as {odd!r}."
             )
-        return level_reader(codes, values, levels)
+        return _level_reader(codes, values, levels)
 
 
 def _encode_few(given: np.ndarray, coded: Mapping[int, Levels]) -> MatrixTable:
@@ -143,14 +143,19 @@ def _encode_few(given: np.ndarray, coded: Mapping[int, Levels]) -> MatrixTable:
     return MatrixTable.of(cells)
 
 
-def level_reader(codes: Array, values: Sequence[Any], levels: Levels) -> Reader:
+def narrow_codes(codes: Array, values: Sequence[Any]) -> Array:
+    with module_of(codes):
+        return codes.astype(np.min_scalar_type(-len(values) - 1), copy=False)
+
+
+def _level_reader(codes: Array, values: Sequence[Any], levels: Levels) -> Reader:
     with module_of(codes) as xp:
         lookup = xp.asarray(levels.numbers_of([*values, None]))
-        narrow = codes.astype(np.min_scalar_type(-len(lookup)))
+    narrow = narrow_codes(codes, values)
     return lambda rows: lookup[narrow[rows].astype(np.intp)], np.dtype(np.float32)
 
 
-def column_table(data: Frame, readers: Sequence[Reader]) -> ColumnTable:
+def _column_table(data: Frame, readers: Sequence[Reader]) -> ColumnTable:
     return ColumnTable(
         shape=(data.shape[0], len(readers)),
         dtype=np.result_type(np.float32, *{dtype for _, dtype in readers}),
