@@ -82,7 +82,7 @@ class Dataset(DataParams):
             self.binned = self._bin(backend, source)
 
     def _bin(self, backend: Backend, source: Unbinned) -> Binned:
-        _, rows = prepare_weights(backend, source.info.sample_weight)
+        _, rows = prepare_weights(backend, source.info.sample_weight, source.info.share)
         binned = bin_data(
             backend,
             source.data,

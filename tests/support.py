@@ -37,6 +37,7 @@ from gpuboost.backends.peers import Part, Share  # noqa: F401
 from gpuboost.backends.protocol import Problem
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
+from gpuboost.backends.sums import exact_sum
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.grower import Grower
@@ -384,9 +385,7 @@ def row_steps(*, compiled, n_jobs):
         return found
 
     def ndcg(queries, grades, scores):
-        return protocol.exact_sum(
-            backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores)
-        )
+        return exact_sum(backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores))
 
     def sample(values, key, **rules):
         return sampling.draw_sample(

@@ -4,11 +4,9 @@ A backend keeps everything that is per row or per node in its own memory. Its me
 nodes as arguments: each acts on the whole batch that the last `plan_round` chose.
 """
 
-import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from fractions import Fraction
 from types import ModuleType
 from typing import TYPE_CHECKING, Any, NamedTuple, Protocol, TypeAlias
 
@@ -25,10 +23,8 @@ from gpuboost.layout import (
     LIMB_BITS,
     MANTISSA_BITS,
     MAX_LIMBS,
-    MAX_SUM_EXPONENT,
     MIN_UNIT_EXPONENT,
     NONE,
-    SUM_LIMB_BITS,
     Link,
     Loss,
 )
@@ -347,22 +343,3 @@ class Backend(Protocol):
 
 def answer_width(link: Link, output_count: int) -> int:
     return 2 if link in (Link.LOGIT, Link.HALF_LOGIT) else output_count
-
-
-def exact_sum(backend: Backend, values: Array) -> Fraction | float:
-    return exact_sums(backend, [values])[0]
-
-
-def exact_sums(backend: Backend, arrays: Iterable[Array]) -> list[Fraction | float]:
-    """Each to 90 bits below its largest value, whatever their order. Infinite if that is huge."""
-    return [_joined_limbs(*own) for own in backend.sum_limbs(arrays)]
-
-
-def _joined_limbs(exponent: int, *limbs: int) -> Fraction | float:
-    if exponent > MAX_SUM_EXPONENT:
-        return math.inf
-    total = 0
-    for limb in limbs:
-        total = (total << SUM_LIMB_BITS) + limb
-    power = exponent - EXPONENT_BIAS + 1 - len(limbs) * SUM_LIMB_BITS
-    return Fraction(total << max(power, 0), 1 << max(-power, 0))

@@ -24,12 +24,14 @@ class Queries:
     ) -> None:
         """`depth` is the k of NDCG@k. Equal scores rank by each of `tie_breaks`, then by row."""
         self._xp = xp
-        self._ids = xp.searchsorted(xp.unique(ids), ids)
+        distinct = xp.unique(ids)
+        self._ids = xp.searchsorted(distinct, ids)
         ideal = grouped(xp, ascending_order(xp, -grades), self._ids)
         self.query_of = self._ids[ideal]
-        self.starts = xp.searchsorted(self.query_of, xp.arange(int(self.query_of[-1]) + 2))
+        self.starts = xp.searchsorted(self.query_of, xp.arange(len(distinct) + 1))
         self.ranks = xp.arange(len(ids)) - self.starts[self.query_of]
-        discounts = 1 / (portable_log(np.arange(int(self.ranks.max()) + 1) + 2.0) * INVERSE_LN2)
+        longest = int(self.ranks.max()) + 1 if len(ids) else 1
+        discounts = 1 / (portable_log(np.arange(longest) + 2.0) * INVERSE_LN2)
         self.discounts = xp.asarray(discounts)
         discounts = discounts * (np.arange(len(discounts)) < depth)
         self.discounts_before = xp.asarray(np.append(0, np.cumsum(discounts)))
@@ -61,7 +63,7 @@ class Queries:
     @cached_property
     def mean_rivals(self) -> float:
         """The other rows of a query, as a mean over the rows."""
-        return 2 * float(self.ranks.mean())
+        return 2 * float(self.ranks.mean()) if len(self.ranks) else 0.0
 
     def _sorted_by(self, key: Any) -> Any:
         ties = self._tie_order

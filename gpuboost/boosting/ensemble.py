@@ -59,7 +59,7 @@ class Ensemble:
         )
         self._setup, self._classes, self._searched = setup, targets.classes, searched or {}
         self._has_offsets = targets.offsets is not None
-        self._averaged = setup.params.boosting_type == "rf"
+        self._averaged, self._peers = setup.params.boosting_type == "rf", targets.share.peers
         self._initial = (
             start.forest.initial_scores if start else initial_scores(backend, objective, targets)
         )
@@ -237,7 +237,7 @@ class Ensemble:
             name: (own.metrics, self.scores_after(round_count, name))
             for name, own in self._tracked.items()
         }
-        return evaluate(self._setup.backend, sets, round_count) if sets else {}
+        return evaluate(self._setup.backend, sets, self._peers, round_count) if sets else {}
 
     def _curves_that_still_hold(self) -> Curves:
         """Those of the continued model that end in just what these rows give, so are theirs."""

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gpuboost.backends.memory import to_host
+from gpuboost.backends.order_statistics import keys_at
+from gpuboost.backends.peers import summed
 from gpuboost.backends.protocol import Array, Backend, Bins
+from gpuboost.backends.sums import added_up
 from gpuboost.data.cells import take_rows
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import Targets
 from gpuboost.randomness import Purpose, hash_counter, stream_key
-from gpuboost.sorting import grouped
 
 HELD_OUT = "validation"
 """The name of an evaluation set that was split off the training rows."""
@@ -43,26 +46,34 @@ def hold_out(
 
     None if there is nothing to spare."""
     xp, targets = backend.xp, examples.targets
-    count = len(targets.values) if targets.queries is None else int(targets.queries.max()) + 1
-    draws = hash_counter(stream_key(seed, Purpose.HOLD_OUT), xp.arange(count, dtype=np.uint64))
-    strata = xp.zeros(count, np.int64)
-    if targets.class_count:
-        strata = targets.values.astype(np.int64)
-    elif targets.queries is None and 2 * backend.count_true(targets.values != 0) < count:
-        strata = (targets.values != 0).astype(np.int64)  # as precious as a rare class
-    order = grouped(xp, xp.argsort(draws), strata)
-    strata = strata[order]
-    firsts = xp.searchsorted(strata, strata)
-    sizes = xp.searchsorted(strata, strata, "right") - firsts
-    is_held = xp.empty(count, bool)
-    wanted = xp.minimum(xp.maximum(xp.rint(sizes * fraction), 1).astype(np.int64), sizes - 1)
-    is_held[order] = (xp.arange(count) - firsts - turn * wanted) % sizes < wanted
-    if targets.queries is not None:
-        is_held = is_held[targets.queries]
-    held = xp.flatnonzero(is_held)
-    if len(held) == 0:
+    share, queries = targets.share, targets.queries
+    members = share.numbers_in(xp) if queries is None else xp.unique(queries)
+    draws = hash_counter(stream_key(seed, Purpose.HOLD_OUT), members.astype(np.uint64))
+    strata, stratum_count = _strata(backend, targets, len(members))
+    bounds = to_host(xp.searchsorted(xp.sort(strata), xp.arange(stratum_count + 1)))
+    sizes = np.maximum(added_up(share.peers, np.diff(bounds)), 1)
+    wanted = np.minimum(np.maximum(np.rint(sizes * fraction), 1).astype(np.int64), sizes - 1)
+    if not wanted.any():
         return None
+    ranks = np.stack([turn * wanted, (turn + 1) * wanted]) % sizes
+    firsts, ends = keys_at(xp, share.peers, draws, ranks, strata)
+    # No two draws are equal, and the differences wrap around as the turns do.
+    is_held = draws - xp.asarray(firsts)[strata] < xp.asarray(ends - firsts)[strata]
+    if queries is not None:
+        is_held = is_held[xp.searchsorted(members, queries)]
+    held = xp.flatnonzero(is_held)
     return examples.take(backend, xp.flatnonzero(~is_held)), examples.take(backend, held)
+
+
+def _strata(backend: Backend, targets: Targets, count: int) -> tuple[Array, int]:
+    """That of each of `count` rows or queries, and how many there are."""
+    if targets.class_count:
+        return targets.values.astype(np.int64), targets.class_count
+    if targets.queries is None:
+        is_event, share = targets.values != 0, targets.share
+        if 2 * summed(share.peers, backend.count_true(is_event)) < share.total:
+            return is_event.astype(np.int64), 2  # as precious as a rare class
+    return backend.xp.zeros(count, np.int64), 1
 
 
 def required_hold_out(

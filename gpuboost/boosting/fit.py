@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
-from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.encoding import encode
@@ -135,5 +132,5 @@ def _ends_with_other_rows(eval_sets: Sequence[Source], source: Source) -> bool:
     """Users also pass the training rows as a set, to watch them. Those never say when to stop."""
     if not eval_sets:
         return False
-    last, training = eval_sets[-1].info.y, source.info.y
-    return len(last) != len(training) or not np.array_equal(to_host(last), to_host(training))
+    last, training = eval_sets[-1].info, source.info
+    return last.share.total != training.share.total or last.digest_of_y() != training.digest_of_y()

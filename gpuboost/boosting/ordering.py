@@ -7,12 +7,12 @@ import numpy as np
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.sums import to_units
 from gpuboost.data.statistics import Columns, Statistic
 from gpuboost.data.targets import Targets
 from gpuboost.layout import Link, Loss
 from gpuboost.objectives.initial import weighted_mean
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
-from gpuboost.objectives.refit import to_units
 from gpuboost.randomness import Purpose, hash_counter, stream_key
 from gpuboost.ranges import count_each
 from gpuboost.sorting import grouped

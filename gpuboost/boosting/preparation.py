@@ -61,7 +61,11 @@ def prepare(
         targets = _targets(backend, params, source.info, None if start is None else start.classes)
         objective = Objective.of(params, targets.class_count).scaled_to(targets)
         objective.check_targets(backend, targets)
-        chosen_metrics(params, objective)
+        if any(map(callable, chosen_metrics(params, objective))) and targets.share.peers.size > 1:
+            raise ValueError(
+                "eval_metric cannot be a function on a cluster, where no worker has all the rows. "
+                "Name a built-in metric."
+            )
         if start is not None:
             _check_continuation(params, objective, start)
             if start.had_offsets != bool(source.info.init_score):
@@ -149,7 +153,7 @@ def _weigh_classes(backend: Backend, targets: Targets, chosen: str | Mapping) ->
     weights = backend.asarray(np.array(factors) / max(factors))[targets.values.astype(np.int64)]
     weights = weights if targets.weights is None else weights * targets.weights
     weights = backend.xp.maximum(weights, np.finfo(np.float64).smallest_normal)
-    return replace(targets, weights=prepare_weights(backend, weights)[0])
+    return replace(targets, weights=prepare_weights(backend, weights, targets.share)[0])
 
 
 def _check_continuation(params: Params, objective: Objective, start: Booster) -> None:
@@ -199,9 +203,8 @@ def _check_room(
     binning: Binning,
     storage: Storage,
 ) -> None:
-    row_count = len(targets.values)
-    plan = Setup(backend, params, objective, binning, 0, None).plan(row_count)
-    backend.check_room(storage, row_count, objective.output_count, plan)
+    plan = Setup(backend, params, objective, binning, 0, None).plan(targets.share.total)
+    backend.check_room(storage, len(targets.values), objective.output_count, plan)
 
 
 def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) -> Array | None:

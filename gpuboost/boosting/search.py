@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from gpuboost.backends.peers import summed
 from gpuboost.booster import Booster, Curves
 from gpuboost.boosting.defaults import (
     candidates,
@@ -46,7 +47,7 @@ def fit_with_search(
         searched = found.boosters[:1]
         params = with_values(params, n_estimators=found.boosters[0].chosen_params["n_estimators"])
         if hurries and not found.is_rescheduled:
-            held_share = 1 - folds[0].train.bins.row_count / train.bins.row_count
+            held_share = 1 - folds[0].train.targets.share.total / train.targets.share.total
             params = unhurried(params, given, setup.objective.output_count, held_share)
         elif given.learning_rate != "auto":
             params = with_values(params, learning_rate=given.learning_rate)
@@ -72,7 +73,7 @@ def best_candidate(given: Params, folds: Sequence[Encoded]) -> Params:
 
 
 def _candidates(given: Params, setup: Setup, train: Examples) -> list[Params]:
-    shape = train.bins.row_count, setup.binning.schema.feature_count
+    shape = train.targets.share.total, setup.binning.schema.feature_count
     return candidates(given, *shape, setup.objective.hessian_scale)
 
 
@@ -80,11 +81,12 @@ def _folds(setup: Setup, train: Examples) -> list[Encoded]:
     """Empty if no row can be spared."""
     backend, seed, fraction = setup.backend, setup.seed, setup.params.validation_fraction
     if fraction is None:
-        queries = train.targets.queries
+        queries, peers = train.targets.queries, train.targets.share.peers
+        is_ordered = setup.params.boosting_type == "ordered"
         # Ordered boosting needs two queries to train on.
-        if setup.params.boosting_type == "ordered" and queries is not None and queries.max() < 2:
+        if is_ordered and queries is not None and not summed(peers, int((queries >= 2).sum())):
             return []
-        count, share = search_folds(train.bins.row_count)
+        count, share = search_folds(train.targets.share.total)
         parts = [hold_out(backend, train, share, seed, turn) for turn in range(count)]
     else:
         parts = [required_hold_out(backend, train, float(fraction), seed)]
@@ -116,5 +118,5 @@ def _run(
     searching: bool = False,
 ) -> Outcome:
     ensembles = [own.ensemble(params) for own in folds]
-    limits = stopping_early(params, folds[0].train.bins.row_count)
+    limits = stopping_early(params, folds[0].train.targets.share.total)
     return run_rounds(limits, ensembles, listeners, searching=searching)

@@ -19,6 +19,8 @@ def custom_derivatives(
     backend: Backend, function: Callable[..., Any], problem: Problem, round_number: int
 ) -> list[Array]:
     """Weighted gradients and hessians, as (outputs, rows)."""
+    if problem.row_count == 0:  # a user's function need not expect a worker with no rows
+        return [problem.scores, problem.scores]
     scores = problem.scores.T.copy()
     scores = scores[:, 0] if problem.output_count == 1 else scores
     answer = function(problem.targets.copy(), scores)

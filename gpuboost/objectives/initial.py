@@ -6,7 +6,8 @@ from fractions import Fraction
 import numpy as np
 
 from gpuboost.backends.cpu.links import tame_exp
-from gpuboost.backends.protocol import Array, Backend, exact_sum
+from gpuboost.backends.protocol import Array, Backend
+from gpuboost.backends.sums import added_up, exact_sum, exact_sums
 from gpuboost.data.targets import Targets
 from gpuboost.layout import Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
@@ -22,7 +23,8 @@ def initial_scores(backend: Backend, objective: Objective, targets: Targets) -> 
     if loss == Loss.SQUARED_ERROR or loss in ROBUST_LOSSES:
         residuals = values if offsets is None else values - offsets
         if loss in ROBUST_LOSSES:
-            return robust_centres(xp, objective, residuals, targets.weights, steps=_HUBER_STEPS)
+            peers, weights = targets.share.peers, targets.weights
+            return robust_centres(xp, peers, objective, residuals, weights, steps=_HUBER_STEPS)
         return np.array([weighted_mean(backend, targets, residuals)])
 
     if loss == Loss.TWEEDIE:
@@ -31,7 +33,9 @@ def initial_scores(backend: Backend, objective: Objective, targets: Targets) -> 
             power = objective.parameter
             observed = values * tame_exp((1 - power) * offsets, xp)
             expected = tame_exp((2 - power) * offsets, xp)
-        rate = _total(backend, targets, observed) / _total(backend, targets, expected)
+        rate = weighted_total(backend, targets, observed) / weighted_total(
+            backend, targets, expected
+        )
         if rate == 0:
             raise ValueError(f"Every y is 0, so the {objective.name} loss has no best score.")
         return np.array([_portable_log(rate)])
@@ -48,26 +52,27 @@ def initial_scores(backend: Backend, objective: Objective, targets: Targets) -> 
 
 def class_masses(backend: Backend, targets: Targets) -> list[Fraction]:
     assert targets.classes is not None
-    masses = []
-    for number, label in enumerate(targets.classes):
-        is_member = targets.values == number
-        count = backend.count_true(is_member)
-        if count == 0:
-            raise ValueError(f"The class {label} has no row to train on, in this part of the data.")
-        own = count if targets.weights is None else exact_sum(backend, targets.weights[is_member])
-        masses.append(Fraction(own))
-    return masses
+    peers, values, weights = targets.share.peers, targets.values, targets.weights
+    numbers = range(targets.class_count)
+    counts = added_up(peers, np.array([backend.count_true(values == own) for own in numbers]))
+    if not counts.all():
+        label = targets.classes[counts.argmin()]
+        raise ValueError(f"The class {label} has no row to train on, in this part of the data.")
+    if weights is None:
+        return [*map(Fraction, counts.tolist())]
+    return [*map(Fraction, exact_sums(backend, (weights[values == own] for own in numbers), peers))]
 
 
 def weighted_mean(backend: Backend, targets: Targets, values: Array) -> float:
-    return float(_total(backend, targets, values) / _total(backend, targets))
+    return float(weighted_total(backend, targets, values) / weighted_total(backend, targets))
 
 
-def _total(backend: Backend, targets: Targets, values: Array | None = None) -> Fraction:
+def weighted_total(backend: Backend, targets: Targets, values: Array | None = None) -> Fraction:
     """The weighted sum of the values, or of ones."""
     if targets.weights is not None:
         values = targets.weights if values is None else values * targets.weights
-    return Fraction(len(targets.values) if values is None else exact_sum(backend, values))
+    share = targets.share
+    return Fraction(share.total if values is None else exact_sum(backend, values, share.peers))
 
 
 def _portable_log(ratio: Fraction) -> float:

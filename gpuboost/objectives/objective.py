@@ -9,7 +9,7 @@ import numpy as np
 
 from gpuboost.backends.cpu.arithmetic import portable_exp, portable_log
 from gpuboost.backends.protocol import Backend
-from gpuboost.data.targets import Targets, refuse_rows
+from gpuboost.data.targets import Targets
 from gpuboost.layout import Link, Loss
 from gpuboost.params import ClassifierParams, Params, RankerParams, RegressorParams
 
@@ -60,7 +60,10 @@ class Objective:
 
     def scaled_to(self, targets: Targets) -> "Objective":
         """Tweedie's hessians shrink with y, and those of tiny rates would allow no split."""
-        if self.loss != Loss.TWEEDIE or not 0 < (largest := float(targets.values.max())) < 1:
+        if self.loss != Loss.TWEEDIE:
+            return self
+        own = float(targets.values.max()) if len(targets.values) else 0.0
+        if not 0 < (largest := max(targets.share.peers.gather(own))) < 1:
             return self
         scale = portable_exp((2 - self.parameter) * portable_log(np.array([largest])))
         return replace(self, hessian_scale=float(scale[0]))
@@ -69,7 +72,7 @@ class Objective:
         if self.loss == Loss.TWEEDIE:
             check_tweedie_targets(backend, targets, self.name, self.parameter)
         if self.is_ranking:
-            refuse_rows(backend, targets.values < 0, "A grade in y is negative", targets.rows)
+            targets.refuse(backend, targets.values < 0, "A grade in y is negative")
         if targets.offsets is not None and len(targets.offsets) != self.output_count:
             raise ValueError(
                 f"init_score must have {self.output_count} column(s), one for each raw score, "
@@ -93,6 +96,4 @@ def check_tweedie_targets(backend: Backend, targets: Targets, name: str, power: 
     is_wrong, wanted = (
         (targets.values <= 0, "above 0") if power == 2 else (targets.values < 0, "at least 0")
     )
-    refuse_rows(
-        backend, is_wrong, f"For the {name} loss y must be {wanted}, and is not", targets.rows
-    )
+    targets.refuse(backend, is_wrong, f"For the {name} loss y must be {wanted}, and is not")

@@ -9,14 +9,16 @@ import numpy as np
 from gpuboost.backends.cpu.arithmetic import portable_log
 from gpuboost.backends.cpu.links import apply_link, tame_exp
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.order_statistics import values_at
+from gpuboost.backends.peers import ALONE, Peers
 from gpuboost.backends.protocol import Array, Problem
+from gpuboost.backends.sums import LEAST_DIVISOR, added_up, from_each, to_units
 from gpuboost.layout import LEAF, Link, Loss
 from gpuboost.objectives.objective import ROBUST_LOSSES, Objective
 from gpuboost.params import Params
 from gpuboost.ranges import starts_of
 from gpuboost.sorting import sort_within_groups
 
-_LEAST = 1e-280  # a divisor that stands in for 0
 _GPU_COPIES = 32  # of each group's sum, so that the atomics of a warp go to different addresses
 
 
@@ -30,32 +32,33 @@ def refitted_values(
 ) -> np.ndarray:
     """From the sampled rows and their leaves. `counts` are by node, and a split gets any value."""
     targets, scores, weights = rows.targets, rows.scores[0], rows.weights
+    peers = ALONE if rows.share is None else rows.share.peers
     if objective.loss in ROBUST_LOSSES:
-        return robust_centres(xp, objective, targets - scores, weights, leaves, len(counts))
+        return robust_centres(xp, peers, objective, targets - scores, weights, leaves, len(counts))
 
     def sums(*kinds: tuple[Array, Array]) -> np.ndarray:
         terms = (factors * tame_exp(exponents, xp) for factors, exponents in kinds)
         weighted = (own if weights is None else own * weights for own in terms)
-        return _group_sums(xp, weighted, leaves, len(counts))
+        return _group_sums(xp, peers, weighted, leaves, len(counts))
 
     if objective.loss == Loss.TWEEDIE:
         power = objective.parameter
         observed, expected = sums((targets, (1 - power) * scores), (1.0, (2 - power) * scores))
-        ratios = observed / np.maximum(expected, _LEAST)
+        ratios = observed / np.maximum(expected, LEAST_DIVISOR)
         # A row at the overall mean would swamp a leaf whose rate is far below it.
         extra = ratios[ratios > 0].min(initial=1.0)
         return portable_log((ratios * counts + extra) / (counts + extra))
 
     ups, downs = sums((targets, -scores), (1.0 - targets, scores))
     pulls = np.copysign(np.maximum(np.abs(ups - downs) - float(params.reg_alpha), 0.0), ups - downs)
-    steps = pulls / np.maximum(ups + downs + float(params.reg_lambda), _LEAST)
+    steps = pulls / np.maximum(ups + downs + float(params.reg_lambda), LEAST_DIVISOR)
     if params.boosting_type == "rf":
         return 0.5 * (_log_ratio(steps, counts) - _log_ratio(-steps, counts))
     return np.asarray(steps)
 
 
 def _group_sums(
-    xp: ModuleType, kinds: Iterable[Array], groups: Array, group_count: int
+    xp: ModuleType, peers: Peers, kinds: Iterable[Array], groups: Array, group_count: int
 ) -> np.ndarray:
     """(kinds, groups), of terms from 0 up. Each group has its own fixed point, so a light one
     keeps its digits."""
@@ -71,14 +74,18 @@ def _group_sums(
     for terms in kinds:
         # Without a sign, not even that of -0.0, floats order as their bits do.
         largest = gathered(xp.maximum, xp.abs(terms)).max(axis=1).view(np.float64)
-        largest = xp.maximum(largest, _LEAST)
-        units, scale = to_units(xp, terms / largest[groups])
-        sums.append(gathered(xp.add, units).sum(axis=1).view(np.int64) / scale * largest)
+        if peers.size > 1:
+            largest = from_each(xp, peers, largest).max(axis=0)
+        largest = xp.maximum(largest, LEAST_DIVISOR)
+        units, scale = to_units(xp, terms / largest[groups], peers)
+        totals = added_up(peers, gathered(xp.add, units).sum(axis=1).view(np.int64))
+        sums.append(totals / scale * largest)
     return np.asarray(to_host(xp.stack(sums)))
 
 
 def robust_centres(
     xp: ModuleType,
+    peers: Peers,
     objective: Objective,
     residuals: Array,
     weights: Array | None,
@@ -92,34 +99,37 @@ def robust_centres(
     residuals, weights, groups, starts = sort_within_groups(
         xp, residuals, weights, groups, group_count
     )
-    through, weight_scale = starts, 1.0
+    through, units, weight_scale = starts, None, 1.0
     if weights is not None:
-        units, weight_scale = to_units(xp, weights)
-        before = starts_of(xp.maximum(units, 1), xp)
+        units, weight_scale = to_units(xp, weights, peers)
+        units = xp.maximum(units, 1)
+        before = starts_of(units, xp)
         through = before[starts]
-    totals = (through[1:] - through[:-1]).astype(np.float64)
+    sizes = added_up(peers, through[1:] - through[:-1])
+    totals = sizes.astype(np.float64)
 
     # The two rows differ only where the mark falls exactly between them.
     marks = totals * (objective.parameter if objective.loss == Loss.QUANTILE else 0.5)
-    middle = xp.stack([xp.ceil(marks), xp.floor(marks)]).astype(np.int64) + through[:-1]
+    middle = xp.stack([xp.ceil(marks), xp.floor(marks)]).astype(np.int64)
     middle[0] -= 1
-    if weights is not None:
-        middle = xp.searchsorted(before[1:], middle, "right")
-    lower, upper = residuals[xp.minimum(middle, starts[1:] - 1)]
+    if peers.size == 1:
+        middle += through[:-1]
+        if weights is not None:
+            middle = xp.searchsorted(before[1:], middle, "right")
+        lower, upper = residuals[xp.minimum(middle, starts[1:] - 1)]
+    else:
+        ranks = to_host(xp.minimum(middle, sizes - 1))
+        picks = values_at(xp, peers, residuals, ranks, groups, units)
+        lower, upper = xp.asarray(np.where(ranks < 0, 0.0, picks))
     centres = 0.5 * (lower + upper)
 
     for _ in range(steps if objective.loss == Loss.HUBER else 0):
         pulls = xp.clip(residuals - centres[groups], -objective.parameter, objective.parameter)
-        units, scale = to_units(xp, pulls if weights is None else pulls * weights)
+        units, scale = to_units(xp, pulls if weights is None else pulls * weights, peers)
         sums = starts_of(units, xp)[starts]
-        centres += (sums[1:] - sums[:-1]) / scale / (xp.maximum(totals, 1.0) / weight_scale)
+        sums = added_up(peers, sums[1:] - sums[:-1])
+        centres += sums / scale / (xp.maximum(totals, 1.0) / weight_scale)
     return np.asarray(to_host(centres)) + 0.0
-
-
-def to_units(xp: ModuleType, values: Array) -> tuple[Array, Array]:
-    """Integers, so that no order changes their sums; and what the values were multiplied by."""
-    scale = 2.0 ** (61 - len(values).bit_length()) / xp.maximum(xp.abs(values).max(), _LEAST)
-    return xp.rint(values * scale).astype(np.int64), scale
 
 
 def forest_values(
