@@ -33,7 +33,7 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.peers import Part, Share  # noqa: F401
+from gpuboost.backends.peers import ALONE, Part, Share  # noqa: F401
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
 from gpuboost.boosting import ordered, pilot, prefixes
@@ -395,7 +395,9 @@ def row_steps(*, compiled, n_jobs):
             slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
-            sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),
+            sum_groups=lambda pairs, **own: backend.sum_groups(
+                pairs, protocol.Grouping(**own, peers=ALONE)
+            ),
         )
 
 

@@ -35,7 +35,7 @@ from gpuboost.layout import (
 from gpuboost.tree import Forest, GrownTree
 
 if TYPE_CHECKING:
-    from gpuboost.backends.peers import Share
+    from gpuboost.backends.peers import Peers, Share
 
 Array: TypeAlias = Any
 """A NumPy or a CuPy array."""
@@ -171,6 +171,8 @@ class Grouping:
     """What each row's derivatives are multiplied by, if anything. With 0 it is not counted."""
     max_bits: int
     """The `Problem.max_bits` of the most rows that a group can have."""
+    peers: "Peers"
+    """A group has the rows of all of them."""
 
 
 class GroupSums(NamedTuple):

@@ -8,18 +8,20 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Array
 from gpuboost.booster import Curves
 from gpuboost.boosting import screening
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.examples import Examples
-from gpuboost.boosting.ordering import averaged_targets, learn_statistic, order_rows
+from gpuboost.boosting.ordering import averaged_targets, learn_statistic, order_rows, united_keys
 from gpuboost.boosting.pilot import take_sample
 from gpuboost.boosting.plan import shared_groups
 from gpuboost.boosting.preparation import Setup, sums_by_bins
 from gpuboost.data.cuts import find_edges
 from gpuboost.data.rebinning import bins_of, exchange_features, read_keys
 from gpuboost.data.statistics import (
+    MAX_KEYS,
     Columns,
     Encoding,
     Statistic,
@@ -148,9 +150,16 @@ def _learn(
     rows = order_rows(backend, averaged, train.targets, setup.seed)
     for columns in chosen:
         distinct, slots = keys_for(columns)
-        size = len(distinct) * len(averaged) if len(columns) > 1 else 0
-        if size <= room:
-            room -= size
+        is_combined = len(columns) > 1
+        limit = room // len(averaged) if is_combined else MAX_KEYS
+        if rows.peers.size > 1:
+            united = united_keys(rows.peers, to_host(distinct), limit)
+            if united is None:
+                continue
+            own, distinct = distinct, backend.asarray(united)
+            slots = backend.xp.searchsorted(distinct, own).astype(np.int32).take(slots)
+        if len(distinct) <= limit:
+            room -= len(distinct) * len(averaged) * is_combined
             yield learn_statistic(backend, rows, columns, distinct, slots)
 
 

@@ -32,7 +32,7 @@ class OrderedModels:
         xp = setup.backend.xp
         self._setup, self._plan, self._judged = setup, plan, judged
         self._prefixes = prefixes = Prefixes.of(xp, train.targets, setup.seed)
-        rows = prefixes.rows
+        rows, self._peers = prefixes.rows, train.targets.share.peers
         queries = None
         if judged.queries is not None:  # each model has its own copy of a query
             assert train.targets.queries is not None
@@ -56,7 +56,7 @@ class OrderedModels:
         bound = max_step(setup.params, setup.objective)
         # A user can lift the bound for the model, but a few rows cannot do without it.
         self._bounds = np.where(is_prefix, min(bound, setup.objective.default_max_step), bound)
-        shares = np.diff(prefixes.starts) / judged.row_count
+        shares = prefixes.sizes / judged.total_rows
         self._least_weights = plan.rules.min_child_weight * shares
         self._least_rows = is_prefix * float(_LEAST_PREFIX_ROWS)
         self._is_constrained = bool(plan.features.features["direction"].any())
@@ -100,6 +100,7 @@ class OrderedModels:
             group_count=shape[0] * shape[1] * shape[2],
             factors=self._factors,
             max_bits=self._judged.max_bits,
+            peers=self._peers,
         )
         found = backend.sum_groups(self._derivatives[first:][: len(trees)], grouping)
         nodes = [tree.nodes for tree in trees]

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.peers import Peers
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.statistics import Columns, Statistic
 from gpuboost.data.targets import Targets
@@ -20,6 +21,7 @@ from gpuboost.sorting import grouped
 BLOCKS = 32
 PRIOR_WEIGHT = 2.0
 MOST_CLASSES = 32
+GATHERED_KEYS = 2**22  # in one call
 _RARE_ROWS = 8
 _CLIPPED_SHARE = 0.05
 
@@ -28,8 +30,9 @@ def averaged_targets(backend: Backend, objective: Objective, targets: Targets) -
     """What the statistics are means of, as (targets, rows)."""
     xp, values = backend.xp, targets.values
     if objective.link == Link.SOFTMAX:
-        counts = to_host(count_each(values.astype(np.int64), targets.class_count, xp))
-        commonest = np.sort(np.argsort(-counts, kind="stable")[:MOST_CLASSES])
+        counts = count_each(values.astype(np.int64), targets.class_count, xp)
+        targets.share.peers.sum(counts)
+        commonest = np.sort(np.argsort(-to_host(counts), kind="stable")[:MOST_CLASSES])
         return xp.stack([(values == label).astype(np.float64) for label in commonest.tolist()])
     if objective.link == Link.IDENTITY and not objective.is_ranking:
         values = values if targets.offsets is None else values - targets.offsets[0]
@@ -50,7 +53,7 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
     """The first b of B blocks hold (b / B)² of the rows, so that few rows have little to go by. A
     query stays in one block."""
     xp, count = backend.xp, len(targets.values)
-    members = xp.arange(count) if targets.queries is None else targets.queries
+    members = targets.share.numbers_in(xp) if targets.queries is None else targets.queries
     draws = hash_counter(stream_key(seed, Purpose.ROW_ORDER), members.astype(np.uint64))
     roots = backend.asarray(np.sqrt(np.arange(BLOCKS**2)).astype(np.int64))
     blocks = roots.take((draws >> 32).astype(np.int64) * BLOCKS**2 >> 32)
@@ -62,12 +65,28 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
     excesses = ((own - prior) * weights for own, prior in zip(averaged, priors, strict=True))
     units, scales = zip(*(to_units(xp, own) for own in (weights, *excesses)), strict=True)
     return BlockedRows(
-        blocks=[order[start:stop] for start, stop in pairwise(starts) if stop > start],
+        blocks=[order[start:stop] for start, stop in pairwise(starts)],
         units=xp.stack(units),
         unit_sizes=1 / np.array([float(scale) for scale in scales]),
         priors=np.array(priors),
         prior_weight=PRIOR_WEIGHT,
+        peers=targets.share.peers,
     )
+
+
+def united_keys(peers: Peers, keys: np.ndarray, limit: int) -> np.ndarray | None:
+    """The distinct keys of all the workers, from those of each. None if there are over `limit`."""
+    known, step = keys[:0], max(GATHERED_KEYS // peers.size, 1)
+    while True:
+        parts, rests = zip(*peers.gather((keys[:step], len(keys) > step)), strict=True)
+        merged = np.concatenate([known, *parts])
+        merged.sort(kind="stable")  # which merges ascending runs
+        known = merged[np.diff(merged, prepend=-1) != 0]
+        if len(known) > limit:
+            return None
+        if not any(rests):
+            return known
+        keys = keys[step:][known.take(known.searchsorted(keys[step:]), mode="clip") != keys[step:]]
 
 
 def learn_statistic(
@@ -76,7 +95,9 @@ def learn_statistic(
     """`slots` are the rows' places in `distinct`. It also returns (features, rows)."""
     xp, slot_count = backend.xp, len(distinct) + 1
     means, sums = backend.ordered_means(rows, slots, slot_count)
-    counts = count_each(slots, slot_count, xp).astype(np.float64)
+    counts = count_each(slots, slot_count, xp)
+    rows.peers.sum(counts)
+    counts = counts.astype(np.float64)
     # A new row is not among those counted, so neither is a training row. Where that makes little
     # difference it stays in, since a tree may use the exact count to tell levels apart.
     others = counts - (counts <= _RARE_ROWS)

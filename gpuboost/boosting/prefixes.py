@@ -6,9 +6,11 @@ its prefixes without a sort, and those of one order have about as many rows in a
 
 from dataclasses import dataclass
 from types import ModuleType
+from typing import NamedTuple
 
 import numpy as np
 
+from gpuboost.backends.peers import Peers, summed
 from gpuboost.backends.protocol import Array
 from gpuboost.data.targets import Targets
 from gpuboost.limits import MAX_ROWS, require_within
@@ -27,6 +29,8 @@ class Prefixes:
 
     starts: list[int]
     """Where each model starts in the stack, and where the last one ends."""
+    sizes: np.ndarray
+    """The rows of each model, on all the workers."""
     rows: Array
     """For each place in the stack, the table's row."""
     models: Array
@@ -36,41 +40,56 @@ class Prefixes:
 
     @classmethod
     def of(cls, xp: ModuleType, targets: Targets, seed: int) -> "Prefixes":
-        every_row = xp.arange(len(targets.values), dtype=np.int32)
-        if targets.queries is not None and targets.queries.min() == targets.queries.max():
+        every_row, share = xp.arange(len(targets.values), dtype=np.int32), targets.share
+        if targets.queries is None:
+            counters = share.numbers_in(xp, np.uint64)
+        else:
+            counters = targets.queries.astype(np.uint64)
+        fitted, sizes = [every_row], [share.total]
+        judges = xp.empty((ORDER_COUNT, len(every_row)), np.int32)
+        for order, own_judges in enumerate(judges):
+            places = hash_counter(stream_key(seed, Purpose.ROW_ORDER, order), counters)
+            for prefix, judged in _models_of(_Rows(every_row, share.total), places, share.peers):
+                own_judges[judged.own] = len(fitted)
+                fitted.append(prefix.own)
+                sizes.append(prefix.total)
+        if targets.queries is not None and 0 in sizes:
             raise ValueError(
                 "boosting_type='ordered' judges each query by a model of other queries, and there "
                 "is only one to train on."
             )
-        counters = (every_row if targets.queries is None else targets.queries).astype(np.uint64)
-        fitted, judges = [every_row], xp.empty((ORDER_COUNT, len(every_row)), np.int32)
-        for order, own_judges in enumerate(judges):
-            places = hash_counter(stream_key(seed, Purpose.ROW_ORDER, order), counters)
-            for own, judged in _models_of(every_row, places):
-                own_judges[judged] = len(fitted)
-                fitted.append(own)
         starts = starts_of(np.array([len(own) for own in fitted]))
         require_within(int(starts[-1]), MAX_ROWS, "boosting_type='ordered'", "rows in its models")
         models = owners_of(xp.asarray(starts), xp).astype(np.int32)
-        return cls(starts.tolist(), xp.concatenate(fitted), models, judges)
+        return cls(starts.tolist(), np.array(sizes), xp.concatenate(fitted), models, judges)
 
     @property
     def model_count(self) -> int:
         return len(self.starts) - 1
 
 
-def _models_of(rows: Array, places: Array) -> list[tuple[Array, Array]]:
+class _Rows(NamedTuple):
+    own: Array
+    total: int
+    """With those of the other workers."""
+
+    def parted(self, is_early: Array, peers: Peers) -> tuple["_Rows", "_Rows"]:
+        early, late = self.own[is_early], self.own[~is_early]
+        count = summed(peers, len(early))
+        return _Rows(early, count), _Rows(late, self.total - count)
+
+
+def _models_of(rows: _Rows, places: Array, peers: Peers) -> list[tuple[_Rows, _Rows]]:
     """For each model of one order, the rows that it is fitted on and those that it judges."""
     models = []
-    for halvings in range(1, max((len(rows) // SMALLEST_PREFIX).bit_length(), 2)):
-        is_early = places[rows] < np.uint64(2 ** (64 - halvings))
-        early, late = rows[is_early], rows[~is_early]
-        if len(early) and len(late):
+    for halvings in range(1, max((rows.total // SMALLEST_PREFIX).bit_length(), 2)):
+        early, late = rows.parted(places[rows.own] < np.uint64(2 ** (64 - halvings)), peers)
+        if early.total and late.total:
             models.append((early, late))
             rows = early
     if not models:  # a few rows or queries, all in one half
-        is_early = places < places.max()
-        models.append((rows[is_early], rows[~is_early]))
+        last = max(peers.gather(int(places.max()) if len(places) else 0))
+        models.append(rows.parted(places < np.uint64(last), peers))
     # Nothing comes before the last prefix, so it trades places with the rows that it judges.
     early, late = models[-1]
     return [*models, (late, early)]

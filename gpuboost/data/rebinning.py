@@ -101,7 +101,7 @@ def exchange_features(
     entries = backend.asarray(new_cells)[bins.entries]
     row_starts = starts_of(entries != NONE, backend.xp)[bins.row_starts]
     entries = entries[entries != NONE]
-    storage = replace(storage, entries_per_row=len(entries) / bins.row_count)
+    storage = replace(storage, entries_per_row=len(entries) / max(bins.row_count, 1))
     return Bins(storage, stored, row_starts, entries)
 
 

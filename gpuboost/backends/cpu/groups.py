@@ -8,6 +8,7 @@ from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.arithmetic import biased_exponent
 from gpuboost.backends.cpu.row_loops import as_input, in_parts
 from gpuboost.backends.cpu.sampling import listed_rows
+from gpuboost.backends.peers import keep_largest
 from gpuboost.backends.protocol import Grouping, GroupSums, group_units
 from gpuboost.workers import Workers
 
@@ -16,9 +17,16 @@ _EVERY_ROW = np.empty(0, np.int32)
 
 
 def sum_groups(derivatives: np.ndarray, grouping: Grouping, workers: Workers) -> GroupSums:
+    if jit.pays(grouping.groups.size * _SAVED_SECONDS):
+        found = _sum_compiled(derivatives, grouping, workers)
+    else:
+        found = _sum_arrays(derivatives, grouping)
+    grouping.peers.sum(found.sums)
+    return found
+
+
+def _sum_arrays(derivatives: np.ndarray, grouping: Grouping) -> GroupSums:
     groups, factors, count = grouping.groups, grouping.factors, grouping.group_count
-    if jit.pays(groups.size * _SAVED_SECONDS):
-        return _sum_compiled(derivatives, grouping, workers)
     if factors is not None:
         sample = np.flatnonzero(factors)
         groups, factors = groups.take(sample, axis=1), factors.take(sample)
@@ -27,8 +35,10 @@ def sum_groups(derivatives: np.ndarray, grouping: Grouping, workers: Workers) ->
     exponents, sums = np.zeros((2, count), np.int64), np.zeros((3, count), np.int64)
     for kind, values in enumerate(derivatives.reshape(-1, 2).T):
         np.maximum.at(exponents[kind], groups, biased_exponent(values))
-        scales = 1 / group_units(exponents[kind], grouping.max_bits)
-        np.add.at(sums[kind], groups, np.rint(values * scales.take(groups)).astype(np.int64))
+    keep_largest(grouping.peers, np, exponents)
+    scales = 1 / group_units(exponents, grouping.max_bits)
+    for kind, values in enumerate(derivatives.reshape(-1, 2).T):
+        np.add.at(sums[kind], groups, np.rint(values * scales[kind].take(groups)).astype(np.int64))
     sums[2] = np.bincount(groups, minlength=count)
     return GroupSums(exponents, sums)
 
@@ -39,9 +49,16 @@ def _sum_compiled(derivatives: np.ndarray, grouping: Grouping, workers: Workers)
     length = groups.shape[1] if factors is None else len(sample)
     # Each thread has sums of its own, which it does not repay where groups have few rows.
     sizes = length, length * len(groups) * (length * len(groups) > 16 * count)
-    rows = derivatives.reshape(len(groups), -1), groups, sample, as_input(factors), count
+    rows = (
+        derivatives.reshape(len(groups), 2 * groups.shape[1]),
+        groups,
+        sample,
+        as_input(factors),
+        count,
+    )
     found = in_parts(workers, jit.compiled(_find_exponents, biased_exponent), *sizes, *rows)
     exponents = reduce(np.maximum, found)
+    keep_largest(grouping.peers, np, exponents)
     scales = 1 / group_units(exponents, grouping.max_bits)
     found = in_parts(workers, jit.compiled(_add_units), *sizes, *rows, scales)
     return GroupSums(exponents, reduce(np.add, found))
