@@ -1,5 +1,6 @@
 """Tables with categories, and the internals that the tests of statistics and defaults use."""
 
+import hashlib
 from contextlib import contextmanager
 from dataclasses import replace
 from types import SimpleNamespace
@@ -8,7 +9,8 @@ from unittest.mock import patch
 import numpy as np
 from sklearn.metrics import log_loss
 
-from gpuboost.boosting import encoding, ordering, pilot
+from gpuboost.backends import blocks
+from gpuboost.boosting import encoding, ordering, pilot, screening
 from gpuboost.data.statistics import keys_of
 from gpuboost.params import PLAIN_DEFAULTS
 from gpuboost.randomness import Purpose, hash_counter, stream_key
@@ -89,3 +91,34 @@ def recorded_statistics(scale_of=None):
 def screening_sample(rows):
     """Screens on so many rows, so that small tables are sampled too."""
     return patch.object(pilot, "SAMPLE_ROWS", rows)
+
+
+@contextmanager
+def recorded_screenings():
+    """Yields a list that gets a digest of each sample that is screened, and of its pilot."""
+    digests, choose = [], screening.choose_encodings
+
+    def recording(sample, **rules):
+        arrays = [np.array(sample.share), sample.targets, *sample.digits.values()]
+        arrays += [*sample.other_bins, sample.gradients_without(())]
+        arrays += [] if sample.weights is None else [sample.weights]
+        if sample.queries is not None:
+            arrays.append(np.unique(sample.queries, return_inverse=True)[1])
+        digests.append(hashlib.sha256(b"".join(own.tobytes() for own in arrays)).digest())
+        return choose(sample, **rules)
+
+    with patch.object(screening, "choose_encodings", recording):
+        yield digests
+
+
+@contextmanager
+def with_cluster_limits(
+    keys=ordering.GATHERED_KEYS, sums=blocks.EXCHANGED_SUMS, combined=encoding._COMBINED_KEYS
+):
+    """The keys and the sums that workers exchange in one call, and the room for combinations."""
+    with (
+        patch.object(ordering, "GATHERED_KEYS", keys),
+        patch.object(blocks, "EXCHANGED_SUMS", sums),
+        patch.object(encoding, "_COMBINED_KEYS", combined),
+    ):
+        yield
