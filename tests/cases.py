@@ -157,8 +157,10 @@ class Case:
         )
 
     def fit(self, device, xp=np):
+        return estimator(self.loss, **self.params, device=device).fit(**self.arguments(xp))
+
+    def arguments(self, xp=np):
         weights = None if self.weights is None else xp.asarray(self.weights)
-        model = estimator(self.loss, **self.params, device=device)
         X, y = self.matrix(xp), xp.asarray(self.y)
         extras = {name: xp.asarray(values) for name, values in self.row_info.items()}
         if self.evaluates:
@@ -166,7 +168,7 @@ class Case:
             other = replace(self, X=np.roll(self.X, 1, axis=1)).matrix(xp)
             extras |= {f"eval_{name}": [values] * 2 for name, values in extras.items()}
             extras |= {"eval_set": [(other, y), (X, y)], "eval_sample_weight": [None, weights]}
-        return model.fit(X, y, sample_weight=weights, **extras)
+        return {"X": X, "y": y, "sample_weight": weights, **extras}
 
 
 def assert_parity(case):
