@@ -33,6 +33,7 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.order_statistics import values_at  # noqa: F401
 from gpuboost.backends.peers import ALONE, Part, Share  # noqa: F401
 from gpuboost.backends.protocol import Problem
 from gpuboost.backends.queries import Queries
@@ -562,3 +563,8 @@ def grown_in_shares(X, y, **params):
         return [array.tobytes() for tree in grown for array in tree]
 
     return grow
+
+
+def asking_at_once(count):
+    """The scores that the workers pass around in one sum, for an area under a curve."""
+    return patch("gpuboost.objectives.metrics._ASKED_AT_ONCE", count)
