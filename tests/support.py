@@ -405,7 +405,9 @@ def row_steps(*, compiled, n_jobs):
             slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
-            sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own, peers=ALONE)),
+            sum_groups=lambda pairs, **own: backend.sum_groups(
+                pairs, protocol.Grouping(**own, peers=ALONE)
+            ),
         )
 
 

@@ -18,7 +18,7 @@ from tests.threads import deal, fit_on_threads
 
 ORDERED = {"boosting_type": "ordered", "learning_rate": 0.6}
 # Workers, and the seed that deals the rows.
-CLUSTERS = [(2, 0), (5, 1)]
+CLUSTERS = [(2, 0), (5, 4)]
 ROWS = 600
 
 

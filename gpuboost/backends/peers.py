@@ -51,15 +51,6 @@ def summed(peers: Peers, count: int) -> int:
     return int(total[0])
 
 
-def keep_largest(peers: Peers, xp: ModuleType, array: Any) -> None:
-    """Replaces integers that fit an int32 with their maxima over the workers, by one `sum`."""
-    if peers.size > 1:
-        by_rank = xp.zeros((peers.size, *array.shape), np.int32)
-        by_rank[peers.rank] = array
-        peers.sum(by_rank)
-        array[...] = by_rank.max(axis=0)
-
-
 @dataclass(frozen=True)
 class Share:
     """Which rows of a table this worker has. A row's number is its place in the whole table."""

@@ -22,11 +22,18 @@ def added_up(peers: Peers, counts: Array) -> Array:
 
 
 def from_each(xp: ModuleType, peers: Peers, numbers: Array) -> Array:
-    """(workers, numbers): every worker's vector of 8-byte numbers, in one sum."""
+    """(workers, numbers): every worker's vector of 4-byte or 8-byte numbers, in one sum."""
     table = xp.zeros((peers.size, len(numbers)), numbers.dtype)
     table[peers.rank] = numbers
-    peers.sum(table.view(np.int64))
+    peers.sum(table.view(f"i{table.dtype.itemsize}"))
     return table
+
+
+def keep_largest(xp: ModuleType, peers: Peers, numbers: Array) -> None:
+    """Replaces integers that fit an int32 with their maxima over the workers."""
+    if peers.size > 1:
+        each = from_each(xp, peers, numbers.astype(np.int32).reshape(-1))
+        numbers[...] = each.max(axis=0).reshape(numbers.shape)
 
 
 def largest_bits(xp: ModuleType, values: Array) -> Array:

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array, Grouping, Problem, Workspace
 from gpuboost.backends.rules import Plan
 from gpuboost.boosting.examples import Examples
@@ -37,7 +38,8 @@ class OrderedModels:
         if judged.queries is not None:  # each model has its own copy of a query
             assert train.targets.queries is not None
             ids = train.targets.queries[rows].astype(np.int64) * prefixes.model_count
-            targets = replace(train.targets.take(rows), queries=ids + prefixes.models)
+            own = replace(train.targets, share=Share(judged.row_count))  # the stack is no table
+            targets = replace(own.take(rows), queries=ids + prefixes.models)
             ties = None if train.tie_breaks is None else train.tie_breaks[rows]
             queries = ranking_queries(xp, targets, ties)
         self._stack = replace(

@@ -6,9 +6,10 @@ import numpy as np
 
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.order_statistics import values_at
 from gpuboost.backends.peers import Peers
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.backends.sums import to_units
+from gpuboost.backends.sums import added_up, to_units
 from gpuboost.data.statistics import Columns, Statistic
 from gpuboost.data.targets import Targets
 from gpuboost.layout import Link, Loss
@@ -28,10 +29,9 @@ _CLIPPED_SHARE = 0.05
 
 def averaged_targets(backend: Backend, objective: Objective, targets: Targets) -> Array:
     """What the statistics are means of, as (targets, rows)."""
-    xp, values = backend.xp, targets.values
+    xp, values, peers = backend.xp, targets.values, targets.share.peers
     if objective.link == Link.SOFTMAX:
-        counts = count_each(values.astype(np.int64), targets.class_count, xp)
-        targets.share.peers.sum(counts)
+        counts = added_up(peers, count_each(values.astype(np.int64), targets.class_count, xp))
         commonest = np.sort(np.argsort(-to_host(counts), kind="stable")[:MOST_CLASSES])
         return xp.stack([(values == label).astype(np.float64) for label in commonest.tolist()])
     if objective.link == Link.IDENTITY and not objective.is_ranking:
@@ -39,20 +39,22 @@ def averaged_targets(backend: Backend, objective: Objective, targets: Targets) -
     if objective.loss not in ROBUST_LOSSES:
         return values[None]
     # Clipped, or one outlier would spoil its whole level.
-    ascending, tail = xp.sort(values), int(len(values) * _CLIPPED_SHARE)
-    low, high = float(ascending[tail]), float(ascending[len(values) - 1 - tail])
+    last, tail = targets.share.total - 1, int(targets.share.total * _CLIPPED_SHARE)
+    ranks = [tail, last - tail]
+    if objective.loss == Loss.QUANTILE:
+        ranks.append(int(last * objective.parameter))
+    low, high, *quantile = values_at(xp, peers, values, np.array(ranks)[:, None])[:, 0].tolist()
     clipped = xp.clip(values, low, high) if low < high else values
     if objective.loss != Loss.QUANTILE:
         return clipped[None]
     # A level's quantile depends on its spread, which no mean of the targets shows.
-    is_above = values > float(ascending[int((len(values) - 1) * objective.parameter)])
-    return xp.stack([clipped, is_above.astype(np.float64)])
+    return xp.stack([clipped, (values > quantile[0]).astype(np.float64)])
 
 
 def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -> BlockedRows:
     """The first b of B blocks hold (b / B)² of the rows, so that few rows have little to go by. A
     query stays in one block."""
-    xp, count = backend.xp, len(targets.values)
+    xp, count, peers = backend.xp, len(targets.values), targets.share.peers
     members = targets.share.numbers_in(xp) if targets.queries is None else targets.queries
     draws = hash_counter(stream_key(seed, Purpose.ROW_ORDER), members.astype(np.uint64))
     roots = backend.asarray(np.sqrt(np.arange(BLOCKS**2)).astype(np.int64))
@@ -63,14 +65,14 @@ def order_rows(backend: Backend, averaged: Array, targets: Targets, seed: int) -
     weights = xp.ones(count) if targets.weights is None else targets.weights
     priors = [weighted_mean(backend, targets, own) for own in averaged]
     excesses = ((own - prior) * weights for own, prior in zip(averaged, priors, strict=True))
-    units, scales = zip(*(to_units(xp, own) for own in (weights, *excesses)), strict=True)
+    units, scales = zip(*(to_units(xp, own, peers) for own in (weights, *excesses)), strict=True)
     return BlockedRows(
         blocks=[order[start:stop] for start, stop in pairwise(starts)],
         units=xp.stack(units),
         unit_sizes=1 / np.array([float(scale) for scale in scales]),
         priors=np.array(priors),
         prior_weight=PRIOR_WEIGHT,
-        peers=targets.share.peers,
+        peers=peers,
     )
 
 
@@ -95,9 +97,7 @@ def learn_statistic(
     """`slots` are the rows' places in `distinct`. It also returns (features, rows)."""
     xp, slot_count = backend.xp, len(distinct) + 1
     means, sums = backend.ordered_means(rows, slots, slot_count)
-    counts = count_each(slots, slot_count, xp)
-    rows.peers.sum(counts)
-    counts = counts.astype(np.float64)
+    counts = added_up(rows.peers, count_each(slots, slot_count, xp)).astype(np.float64)
     # A new row is not among those counted, so neither is a training row. Where that makes little
     # difference it stays in, since a tree may use the exact count to tell levels apart.
     others = counts - (counts <= _RARE_ROWS)

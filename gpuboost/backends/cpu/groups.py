@@ -8,8 +8,8 @@ from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.arithmetic import biased_exponent
 from gpuboost.backends.cpu.row_loops import as_input, in_parts
 from gpuboost.backends.cpu.sampling import listed_rows
-from gpuboost.backends.peers import keep_largest
 from gpuboost.backends.protocol import Grouping, GroupSums, group_units
+from gpuboost.backends.sums import keep_largest
 from gpuboost.workers import Workers
 
 _SAVED_SECONDS = 15e-9  # for each row of each tree
@@ -35,7 +35,7 @@ def _sum_arrays(derivatives: np.ndarray, grouping: Grouping) -> GroupSums:
     exponents, sums = np.zeros((2, count), np.int64), np.zeros((3, count), np.int64)
     for kind, values in enumerate(derivatives.reshape(-1, 2).T):
         np.maximum.at(exponents[kind], groups, biased_exponent(values))
-    keep_largest(grouping.peers, np, exponents)
+    keep_largest(np, grouping.peers, exponents)
     scales = 1 / group_units(exponents, grouping.max_bits)
     for kind, values in enumerate(derivatives.reshape(-1, 2).T):
         np.add.at(sums[kind], groups, np.rint(values * scales[kind].take(groups)).astype(np.int64))
@@ -58,7 +58,7 @@ def _sum_compiled(derivatives: np.ndarray, grouping: Grouping, workers: Workers)
     )
     found = in_parts(workers, jit.compiled(_find_exponents, biased_exponent), *sizes, *rows)
     exponents = reduce(np.maximum, found)
-    keep_largest(grouping.peers, np, exponents)
+    keep_largest(np, grouping.peers, exponents)
     scales = 1 / group_units(exponents, grouping.max_bits)
     found = in_parts(workers, jit.compiled(_add_units), *sizes, *rows, scales)
     return GroupSums(exponents, reduce(np.add, found))

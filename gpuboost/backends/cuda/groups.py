@@ -5,8 +5,8 @@ import numpy as np
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.kernels import Launcher, Records
 from gpuboost.backends.cuda.source import DOUBLE2
-from gpuboost.backends.peers import keep_largest
 from gpuboost.backends.protocol import Array, Grouping, GroupSums
+from gpuboost.backends.sums import added_up, keep_largest
 from gpuboost.layout import CHUNK_ROWS
 
 
@@ -25,11 +25,9 @@ def sum_groups(launcher: Launcher, derivatives: Array, grouping: Grouping) -> Gr
             launcher.blocks(kernel, -(-row_count // CHUNK_ROWS), arguments, layers=tree_count)()
 
     run("groups.find_group_exponents")
-    keep_largest(peers, cupy, totals[:, :2])
+    keep_largest(cupy, peers, totals[:, :2])
     run("groups.sum_groups")
     if peers.size > 1:
-        sums = totals[:, 2:].copy()
-        peers.sum(sums)
-        totals[:, 2:] = sums
+        totals[:, 2:] = added_up(peers, totals[:, 2:].copy())
     words = totals.get().T
     return GroupSums(words[:2], words[2:])
