@@ -51,6 +51,8 @@ class Counters:
     array_operations: int = 0
     """Calls of CuPy that compute or copy on the card. Each is one launch or, like a sort, a few."""
     transfers: list = field(default_factory=list)
+    collectives: list = field(default_factory=list)
+    """The bytes of the array in each call of NCCL, on all the cards."""
     kernels: defaultdict = field(default_factory=lambda: defaultdict(KernelCounts))
     sectors: Counter = field(default_factory=Counter)
     """By the kernel, the name of its argument and the field of `Sectors`, in checking mode."""
@@ -76,6 +78,7 @@ class Counters:
             self.graph_launches - earlier.graph_launches,
             self.array_operations - earlier.array_operations,
             self.transfers[len(earlier.transfers) :],
+            self.collectives[len(earlier.collectives) :],
             sectors=self.sectors - earlier.sectors,
         )
         for name, counts in self.kernels.items():

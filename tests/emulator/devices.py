@@ -84,6 +84,8 @@ def getDeviceProperties(device):
     profile = card.machine.profile
     return {
         "name": profile.name.encode(),
+        "uuid": card.uuid,
+        "pciBusID": card.id,
         "major": profile.compute_capability[0],
         "minor": profile.compute_capability[1],
         "totalGlobalMem": card.memory_bytes,

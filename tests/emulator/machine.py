@@ -3,6 +3,7 @@
 import functools
 import random
 import threading
+import uuid
 import weakref
 from collections import deque
 from collections.abc import Callable
@@ -20,6 +21,13 @@ MAX_PENDING = 1024
 
 # One lock for everything: the native runtime has a single set of fibers.
 LOCK = threading.RLock()
+_POLL_SECONDS = 0.001
+
+
+def pause():
+    """Let other threads have the lock for a moment, however many times this one holds it."""
+    with LOCK:
+        threading.Condition(LOCK).wait(_POLL_SECONDS)
 
 
 def locked(function):
@@ -56,6 +64,8 @@ class Work(NamedTuple):
     run: Callable[[], None]
     allocations: tuple = ()
     kernel_name: str | None = None
+    is_ready: Callable[[], bool] | None = None
+    """For work that waits for other cards."""
 
 
 class Queue:
@@ -92,6 +102,9 @@ class Queue:
 
     def run_until(self, position):
         while self.pending and not self.has_run(position):
+            if self.pending[0].is_ready and not self.pending[0].is_ready():
+                pause()
+                continue
             work = self.pending.popleft()
             try:
                 if any(allocation.reused for allocation in work.allocations):
@@ -135,6 +148,7 @@ class Card:
     def __init__(self, machine, device_id, memory_bytes):
         self.machine = machine
         self.id = device_id
+        self.uuid = uuid.uuid4().bytes
         self.memory_bytes = memory_bytes
         self.held_bytes = 0
         self.peak_bytes = 0

@@ -7,7 +7,7 @@ from importlib.util import module_from_spec
 
 import numpy as np
 
-from . import arrays, creation, devices, errors, kernels, memory, operations, sparse, streams
+from . import arrays, creation, devices, errors, kernels, memory, nccl, operations, sparse, streams
 
 VERSION = "14.3.0"
 # CuPy's other packages import its submodules as soon as anything inspects them, as PyTorch does.
@@ -45,6 +45,10 @@ CONTENTS = {
     "cupy.cuda.driver": {
         **_take(devices, "ctxGetCurrent ctxSetCurrent occupancyMaxActiveBlocksPerMultiprocessor"),
         **_take(errors, "CUDADriverError"),
+    },
+    "cupy.cuda.nccl": {
+        **_take(nccl, "available get_unique_id NcclCommunicator NcclError"),
+        **nccl.CONSTANTS,
     },
     "cupyx": {},
     "cupyx.scipy": {},

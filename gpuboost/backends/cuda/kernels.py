@@ -144,7 +144,7 @@ class Launcher:
 
         A layer has no more blocks than run at once, so none is left over for a second wave.
         """
-        blocks = -(-thread_count // (threads * per_thread))
+        blocks = max(-(-thread_count // (threads * per_thread)), 1)  # a worker may have no rows
         if blocks > (multiprocessors := self.limits.multiprocessors):
             resident = self.resident_blocks(kernel, threads, shared_bytes)
             blocks = min(blocks, resident * multiprocessors)

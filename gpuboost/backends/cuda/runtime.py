@@ -18,6 +18,16 @@ def import_cupy() -> ModuleType:
     return module
 
 
+def import_nccl() -> ModuleType:
+    from cupy.cuda import nccl
+
+    if not nccl.available:
+        major = import_cupy().cuda.runtime.runtimeGetVersion() // 1000
+        raise ImportError(f"Training on several GPUs needs NCCL: pip install nvidia-nccl-cu{major}")
+    module: ModuleType = nccl
+    return module
+
+
 @dataclass(frozen=True)
 class Limits:
     multiprocessors: int
