@@ -50,7 +50,9 @@ def test_the_values_at_some_ranks(group_count, is_weighted):
         return values_at(np, peers, values[own], ranks, groups[own], sizes)
 
     for found in on_threads(3, work):
-        assert found.T.tolist() == [own[at].tolist() for own, at in zip(ordered, ranks.T)]
+        assert found.T.tolist() == [
+            own[at].tolist() for own, at in zip(ordered, ranks.T, strict=True)
+        ]
 
 
 @pytest.mark.parametrize("name", [own for own in OPTIONS if "sym" not in own and "col" not in own])

@@ -60,7 +60,8 @@ def class_masses(backend: Backend, targets: Targets) -> list[Fraction]:
         raise ValueError(f"The class {label} has no row to train on, in this part of the data.")
     if weights is None:
         return [*map(Fraction, counts.tolist())]
-    return [*map(Fraction, exact_sums(backend, (weights[values == own] for own in numbers), peers))]
+    masses = exact_sums(backend, (weights[values == own] for own in numbers), peers)
+    return [Fraction(own) for own in masses]
 
 
 def weighted_mean(backend: Backend, targets: Targets, values: Array) -> float:
