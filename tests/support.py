@@ -33,10 +33,12 @@ from gpuboost.backends.cuda import (
 )
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.peers import Part, Share  # noqa: F401
+from gpuboost.backends.order_statistics import values_at  # noqa: F401
+from gpuboost.backends.peers import ALONE, Part, Share  # noqa: F401
 from gpuboost.backends.protocol import Problem
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
+from gpuboost.backends.sums import exact_sum
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.grower import Grower
@@ -384,9 +386,7 @@ def row_steps(*, compiled, n_jobs):
         return found
 
     def ndcg(queries, grades, scores):
-        return protocol.exact_sum(
-            backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores)
-        )
+        return exact_sum(backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores))
 
     def sample(values, key, **rules):
         return sampling.draw_sample(
@@ -406,7 +406,9 @@ def row_steps(*, compiled, n_jobs):
             slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
-            sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),
+            sum_groups=lambda pairs, **own: backend.sum_groups(
+                pairs, protocol.Grouping(**own, peers=ALONE)
+            ),
         )
 
 
@@ -563,3 +565,8 @@ def grown_in_shares(X, y, **params):
         return [array.tobytes() for tree in grown for array in tree]
 
     return grow
+
+
+def asking_at_once(count):
+    """The scores that the workers pass around in one sum, for an area under a curve."""
+    return patch("gpuboost.objectives.metrics._ASKED_AT_ONCE", count)
