@@ -41,12 +41,15 @@ def categorical(loss="squared_error", **params):
     return estimator(loss, **{"categorical_features": CATEGORIES, "n_estimators": 2} | params)
 
 
-def paired_table(rows=ROWS):
+def paired_table(loss="squared_error", rows=ROWS, seed=0):
     """Its columns matter alone and in pairs."""
-    rng = np.random.default_rng(0)
-    a, b, c = rng.integers(0, [[40], [36], [5]], (3, rows))
-    y = effects(a) + effects(b, 1) + 2 * effects(5 * a + c, 2) + rng.normal(0, 0.1, rows)
-    return np.column_stack([a, rng.normal(size=rows), b, c]), y
+    rng = np.random.default_rng(seed)
+    a, b, c = rng.integers(0, [[36], [40], [5]], (3, rows))
+    y = 3 * effects(a) + 2 * effects(b, 1) + 2 * effects(5 * a + c, 2)
+    X = np.column_stack([a, rng.normal(size=rows), b, c])
+    X[rng.random(X.shape) < 0.02] = np.nan
+    cuts = {"logistic": [0], "softmax": [-2, 2], "lambdarank": [-2, 0, 2]}
+    return X, np.digitize(y, cuts[loss]) if loss in cuts else y
 
 
 def test_the_larger_cluster_has_a_worker_with_no_rows_and_one_that_lacks_levels():
@@ -66,18 +69,19 @@ def test_the_larger_cluster_has_a_worker_with_no_rows_and_one_that_lacks_levels(
         ("lambdarank", {"validation_fraction": 0.3, "early_stopping_rounds": 2}),
     ],
 )
-@pytest.mark.parametrize("sample_rows", [ROWS, 300])
-def test_statistics_of_each_kind_of_target(loss, params, sample_rows):
-    X, y = coded_table(loss, ROWS)
+@pytest.mark.parametrize(("sample_rows", "cluster"), [(ROWS, (2, 0)), (280, (5, 11))])
+def test_statistics_of_each_kind_of_target(loss, params, sample_rows, cluster):
+    X, y = paired_table(loss)
     arguments = {"sample_weight": np.random.default_rng(0).choice([0, 0.5, 1, 3], ROWS)}
     if loss == "lambdarank":
         arguments["qid"] = np.arange(ROWS) * 7 % 75
     with screening_sample(sample_rows):
-        assert statistics_of(assert_as_one_process(categorical(loss, **params), X, y, **arguments))
+        model = assert_as_one_process(categorical(loss, **params), X, y, [cluster], **arguments)
+    assert statistics_of(model)
 
 
 def test_offsets_and_an_evaluation_set_with_unseen_levels(device):
-    (X, y), other = coded_table(rows=ROWS), coded_table(rows=40, seed=1)
+    (X, y), other = paired_table(), coded_table(rows=40)
     offsets = {"init_score": np.sin(np.arange(ROWS)), "eval_init_score": [np.zeros(40)]}
     with screening_sample(199):
         model = assert_as_one_process(
@@ -88,7 +92,7 @@ def test_offsets_and_an_evaluation_set_with_unseen_levels(device):
 
 @pytest.mark.parametrize("rare_count", [2, 120])
 def test_the_sample_favours_rare_targets_and_has_each_class(rare_count):
-    X, y = coded_table(rows=ROWS)
+    X, y = paired_table()
     labels = (y > np.sort(y)[-rare_count - 1]).astype(int)
     labels[-3:] = 2, 3, 2
     with screening_sample(100):
@@ -96,7 +100,7 @@ def test_the_sample_favours_rare_targets_and_has_each_class(rare_count):
 
 
 def test_the_sample_of_a_sparse_table_whose_entries_only_some_workers_have():
-    X, y = coded_table(rows=ROWS)
+    X, y = paired_table()
     scarce = np.zeros((ROWS, 8))
     scarce[np.arange(24), np.arange(24) % 8] = 1
     X = scipy.sparse.csr_array(np.column_stack([X, scarce]))
@@ -120,7 +124,7 @@ def test_the_room_for_combinations_is_for_the_keys_of_all_workers(spare):
 
 
 def test_a_continued_fit_sees_the_ordered_means_again():
-    X, y = coded_table(rows=ROWS)
+    X, y = paired_table()
     whole, start = (categorical(n_estimators=count).fit(X, y) for count in (4, 2))
     model = assert_as_one_process(categorical(), X, y, init_model=start)
     assert_same_bits(model.predict(X), whole.predict(X))
@@ -129,7 +133,7 @@ def test_a_continued_fit_sees_the_ordered_means_again():
 @pytest.mark.parametrize(
     "name",
     [
-        *("squared_error", "absolute_error", "tweedie", "exponential", "custom", "class_weight"),
+        *("poisson", "absolute_error", "tweedie", "exponential", "custom", "class_weight"),
         *("lambdarank", "ndcg", "monotone", "symmetric", "subsample", "sampled refit"),
     ],
 )
