@@ -13,7 +13,6 @@ from gpuboost.backends.selection import backend_for_training
 from gpuboost.data.arrays import open_data
 from gpuboost.data.binning import Binned, bin_data
 from gpuboost.data.pieces import Pieces
-from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, prepare_weights
 from gpuboost.foreign import with_advice
 from gpuboost.params import DataParams, check_params
@@ -31,7 +30,9 @@ class Unbinned:
     def of(cls, X: Any, *row_info: Any, has_categories: bool, labels: bool) -> "Unbinned":
         X, share = X if isinstance(X, Part) else (X, None)
         if not isinstance(X, Pieces):
-            X = Pieces.of([open_data(X, min_rows=int(share is None), has_categories=has_categories)])
+            X = Pieces.of(
+                [open_data(X, min_rows=int(share is None), has_categories=has_categories)]
+            )
         if (X.row_count if share is None else share.total) == 0:
             raise ValueError("X has no rows in any of its pieces.")
         return cls(X, RowInfo.of(X.row_count, *row_info, labels=labels, share=share))

@@ -20,6 +20,7 @@ from gpuboost.boosting.plan import shared_groups
 from gpuboost.boosting.preparation import Setup, sums_by_bins
 from gpuboost.data.cuts import find_edges
 from gpuboost.data.rebinning import bins_of, exchange_features, read_keys
+from gpuboost.data.spread import Spread
 from gpuboost.data.statistics import (
     MAX_KEYS,
     Columns,
@@ -88,7 +89,7 @@ def _with_statistics(
     keys_for = [_key_reader(setup, own) for own in parts]
     for statistic, values in _learn(setup, train, averaged, chosen, keys_for[0]):
         table, numeric = MatrixTable.of(values.T), np.full(len(values), -1)
-        edges = find_edges(backend, table, numeric, binning.max_bin)
+        edges = find_edges(backend, Spread.of(table, train.targets.share), numeric, binning.max_bin)
         statistics.append(statistic)
         all_edges.append(edges)
         added[0] += bins_of(backend, values, edges)

@@ -18,8 +18,9 @@ from gpuboost.boosting.defaults import candidates
 from gpuboost.boosting.examples import Examples
 from gpuboost.boosting.plan import make_plan, symmetric_depth
 from gpuboost.boosting.screening import may_need_statistics
-from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data
+from gpuboost.data.binning import Binned, Binning, bin_alike, bin_data, encoded
 from gpuboost.data.rebinning import with_stored_statistics
+from gpuboost.data.spread import Spread
 from gpuboost.data.tables import BaseTable
 from gpuboost.data.targets import RowInfo, Targets, prepare_targets, prepare_weights
 from gpuboost.dataset import Dataset, Source, Unbinned
@@ -112,8 +113,8 @@ def _levels_of(setup: Setup, source: Unbinned, targets: Targets) -> BaseTable | 
     backend, schema = setup.backend, setup.binning.schema
     if not may_need_statistics(schema, setup.params.categorical_encoding):
         return None
-    table = schema.telling_unseen.encode(source.data, np.array(sorted(schema.levels)), "the model")
-    return table.beside(backend).take(targets.rows)
+    columns = schema.telling_unseen, np.array(sorted(schema.levels)), "the model"
+    return encoded(backend, source.data, targets.rows, targets.share, *columns).joined()
 
 
 @contextmanager
@@ -215,8 +216,12 @@ def _earlier_sums(setup: Setup, source: Source, bins: Bins, targets: Targets) ->
         sums = first_sums(backend, start.forest.initial_scores, targets, averaged=start.averaged)
         # Copies, so that what is uploaded for them does not stay on the card after the fit.
         start = replace(start, forest=replace(start.forest), encoding=replace(start.encoding))
-        table = start.table_of(source.data, "init_model").beside(backend).take(targets.rows)
-        return backend.predict(start.forest, table, Link.IDENTITY, sums.T, False).T.copy()
+        encode, width = partial(start.table_of, name="init_model"), len(start.forest.used_features)
+        tables = Spread.encoded(backend, source.data, targets.rows, targets.share, encode, width)
+        for part, table in tables:
+            own = sums[:, part]
+            own[...] = backend.predict(start.forest, table, Link.IDENTITY, own.T, False).T
+        return sums
     binning = setup.binning
     if start.encoding.statistics:
         nodes = start.forest.nodes

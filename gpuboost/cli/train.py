@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import clone
 
+from gpuboost.backends.peers import ALONE
 from gpuboost.backends.selection import backend_for_training
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import DEFAULT_FRACTION
@@ -28,9 +29,8 @@ from gpuboost.cli.reports import (
 from gpuboost.cli.saving import checkpoints, rescuing
 from gpuboost.cli.target import infer_task, label_named, target_values
 from gpuboost.cli.tasks import CLASSIFICATION
-from gpuboost.data.pieces import Pieces
-from gpuboost.backends.peers import ALONE
 from gpuboost.data.inference import learn_schema
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator, load
 from gpuboost.objectives.metrics import chosen_metrics

@@ -2,25 +2,22 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
 import numpy as np
 
-from gpuboost.backends.memory import to_host
-from gpuboost.backends.peers import Share
+from gpuboost.backends.memory import module_on, to_host
+from gpuboost.backends.peers import Peers, Share
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.data.bundles import choose_storage
 from gpuboost.data.cells import store_bins
 from gpuboost.data.cuts import find_edges
+from gpuboost.data.inference import learn_schema
 from gpuboost.data.pieces import Pieces
 from gpuboost.data.rounding import check_rounding
-from gpuboost.data.spread import GLANCE_ROWS, Spread
-from gpuboost.backends.peers import Peers
-from gpuboost.backends.memory import module_on
-from gpuboost.data.sparse import SparseTable
-from functools import partial
-from gpuboost.data.inference import learn_schema
 from gpuboost.data.schema import Schema
-from gpuboost.data.sparse import read_entries, sparse_source
+from gpuboost.data.sparse import SparseTable, read_entries
+from gpuboost.data.spread import GLANCE_ROWS, Spread
 from gpuboost.data.statistics import Encoding
 from gpuboost.data.tables import BaseTable
 from gpuboost.edges import Edges

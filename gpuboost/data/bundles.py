@@ -10,15 +10,14 @@ import numpy as np
 
 from gpuboost import layout
 from gpuboost.backends.memory import to_host
+from gpuboost.backends.peers import summed
 from gpuboost.backends.protocol import Backend, Storage
 from gpuboost.data.cells import CellFinder
-from gpuboost.data.sparse import read_entries, sparse_source
+from gpuboost.data.sparse import read_entries
 from gpuboost.data.spread import GLANCE_ROWS, Spread, all_cells
-from gpuboost.backends.peers import summed
 from gpuboost.edges import Edges
 from gpuboost.layout import BYTE_VALUES, NONE
 from gpuboost.limits import MAX_BINS, require_within
-from gpuboost.randomness import sample_rows
 from gpuboost.ranges import concatenated_ranges, starts_of
 
 _SAMPLE_ROWS = 2**18
@@ -124,9 +123,7 @@ def _store(
 class _Sample:
     """For some rows, the cells of the listed features, grouped by feature, on the host."""
 
-    def __init__(
-        self, backend: Backend, table: Spread, edges: Edges, features: np.ndarray
-    ) -> None:
+    def __init__(self, backend: Backend, table: Spread, edges: Edges, features: np.ndarray) -> None:
         finder = CellFinder(backend, edges, features)
         table = table.select(finder.listed)
         glance = table.sample(GLANCE_ROWS)

@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost.backends.protocol import Array, Backend, Bins, Storage
 from gpuboost.data.binning import Binning
 from gpuboost.data.bundles import plain_cells, plain_features, total_cells
+from gpuboost.data.cells import blank_columns
 from gpuboost.data.statistics import Columns, Encoding, digits_of_bins, keys_of
 from gpuboost.data.tables import MatrixTable
 from gpuboost.edges import Edges
@@ -107,8 +108,7 @@ def exchange_features(
 
 def _join_columns(backend: Backend, bins: Bins, kept: np.ndarray, added: Sequence[Array]) -> Array:
     xp, count = backend.xp, len(kept) + len(added)
-    nothing = MatrixTable.of(np.empty((bins.row_count, 0)))
-    joined = backend.bin_features(nothing, Edges(np.empty(0), np.empty(0, np.int64)), count)
+    joined = blank_columns(backend, bins.row_count, count)
     (tiles, _, width), on_device = joined.shape, backend.asarray(kept)
     for part in slices(bins.row_count, max(16 * backend.part_size // max(count, 1), 4096)):
         length = part.stop - part.start
