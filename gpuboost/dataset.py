@@ -1,8 +1,9 @@
 """Training data: as the user gave it, or binned once for many fits."""
 
-from collections.abc import Sequence
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import InitVar, dataclass, field, fields
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -11,10 +12,11 @@ from gpuboost.backends.peers import Part
 from gpuboost.backends.protocol import Array, Backend, Bins
 from gpuboost.backends.selection import backend_for_training
 from gpuboost.data.arrays import open_data
+from gpuboost.data.batches import Batches, read_batches
 from gpuboost.data.binning import Binned, bin_data
 from gpuboost.data.pieces import Pieces
 from gpuboost.data.targets import RowInfo, prepare_weights
-from gpuboost.foreign import with_advice
+from gpuboost.foreign import advises_on_names, with_advice
 from gpuboost.params import DataParams, check_params
 from gpuboost.tracing import phase
 
@@ -84,6 +86,71 @@ class Dataset(DataParams):
         self.categorical_features = _comparable(self.categorical_features)
         with backend.session(), phase("binning"):
             self.binned = self._bin(backend, source)
+
+    @classmethod
+    @advises_on_names
+    def from_parquet(
+        cls,
+        path: str | os.PathLike[str] | Sequence[str | os.PathLike[str]],
+        y: str,
+        sample_weight: str | None = None,
+        *,
+        init_score: str | Sequence[str] | None = None,
+        qid: str | None = None,
+        columns: Sequence[str] | None = None,
+        max_bin: int = DataParams.max_bin,
+        categorical_features: Sequence[Any] | None = None,
+        enable_bundle: bool = DataParams.enable_bundle,
+        device: str = DataParams.device,
+        n_jobs: int | None = None,
+    ) -> Self:
+        """Bins a file, a folder or a list of them in batches, so it may be larger than memory.
+
+        `y`, `sample_weight`, `init_score` and `qid` name columns. The features are `columns`, or
+        else all the others. A folder's files come by name, with part-2 before part-10.
+        """
+        from gpuboost.data.parquet import read_parquet  # PyArrow is optional
+
+        return cls._read(
+            lambda: read_parquet(path, columns, y, sample_weight, init_score, qid),
+            max_bin=max_bin,
+            categorical_features=categorical_features,
+            enable_bundle=enable_bundle,
+            device=device,
+            n_jobs=n_jobs,
+        )
+
+    @classmethod
+    @advises_on_names
+    def from_batches(
+        cls,
+        batches: Batches,
+        *,
+        max_bin: int = DataParams.max_bin,
+        categorical_features: Sequence[Any] | None = None,
+        enable_bundle: bool = DataParams.enable_bundle,
+        device: str = DataParams.device,
+        n_jobs: int | None = None,
+    ) -> Self:
+        """Bins one batch at a time, so together they may be larger than memory.
+
+        `batches` is an iterable, or a function that returns one, and must give the same batches in
+        each of several passes. A batch is `(X, y)`, `(X, y, sample_weight)`, or a dict with `X`,
+        `y` and any of `sample_weight`, `init_score` and `qid`.
+        """
+        return cls._read(
+            lambda: read_batches(batches),
+            max_bin=max_bin,
+            categorical_features=categorical_features,
+            enable_bundle=enable_bundle,
+            device=device,
+            n_jobs=n_jobs,
+        )
+
+    @classmethod
+    def _read(cls, read: Callable[[], dict[str, Any]], **params: Any) -> Self:
+        check_params(DataParams(**params))  # before a pass that may take long
+        return cls(**read(), **params)
 
     def _bin(self, backend: Backend, source: Unbinned) -> Binned:
         _, rows = prepare_weights(backend, source.info.sample_weight, source.info.share)

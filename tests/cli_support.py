@@ -13,8 +13,9 @@ import pytest
 
 import gpuboost
 from gpuboost.cli.main import main
-from gpuboost.cli.reading import delimited, parquet
+from gpuboost.cli.reading import delimited
 from gpuboost.cli.reading.roles import Rows
+from gpuboost.data import parquet
 
 QUICK = {"n_estimators": 3, "num_leaves": 8, "min_child_samples": 1, "device": "cpu"}
 QUICK_FLAGS = [f"--{name.replace('_', '-')}={value}" for name, value in QUICK.items()]

@@ -15,7 +15,8 @@ import pytest
 
 from gpuboost import GPUBoostClassifier, GPUBoostRegressor
 from gpuboost.cli import scoring, writing
-from gpuboost.cli.reading import delimited, parquet
+from gpuboost.cli.reading import delimited
+from gpuboost.data import parquet
 from tests.cli_support import (  # noqa: F401
     QUICK,
     in_own_folder,

@@ -86,7 +86,8 @@ def _build_parser() -> argparse.ArgumentParser:
 
 def _add_train_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP)
+    folder_help = " Or a folder of Parquet files, which may be larger than memory."
+    add("table", type=Path, metavar="TABLE", help=_TABLE_HELP + folder_help)
     add("--target", required=True, metavar="COLUMN", help="The column to predict.")
     add("--model", required=True, type=Path, metavar="FILE", help="Where to save the model.")
     add("--task", choices=list(TASK_PARAMS), help="Default: inferred from the target.")

@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import clone
 
+from gpuboost.cli.reading.parquet import pieces_of
 from gpuboost.cli.reading.roles import Rows
 from gpuboost.cli.target import target_values
 from gpuboost.cli.tasks import CLASSIFICATION, REGRESSION
@@ -17,8 +18,9 @@ def fit(estimator: Estimator, rows: Rows, sets: Sequence[Rows], **others: Any) -
         if (values := getattr(rows, field)) is not None:
             others[name] = values
             others[f"eval_{name}"] = [getattr(own, field) for own in sets]
-    pairs = [(own.features, target_values(own.target, task)) for own in sets]
-    return estimator.fit(rows.features, target_values(rows.target, task), eval_set=pairs, **others)
+    pairs = [(pieces_of(own.features), target_values(own.target, task)) for own in sets]
+    X, y = pieces_of(rows.features), target_values(rows.target, task)
+    return estimator.fit(X, y, eval_set=pairs, **others)
 
 
 def with_metrics(estimator: Estimator) -> Estimator:

@@ -41,6 +41,8 @@ def guarded_output(path: Path, *inputs: Path) -> Iterator[Path]:
         for source in inputs:
             if source.exists() and path.samefile(source):
                 raise ValueError(f"Writing {path} would replace the input {source}.")
+            if names_table(path) and source.resolve() in path.resolve().parents:
+                raise ValueError(f"Writing {path} would replace a table in the input {source}.")
         if not os.access(path, os.W_OK):
             raise ValueError(f"{path} is read-only.")
     with replacing(path) as temporary:

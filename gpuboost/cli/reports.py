@@ -10,7 +10,9 @@ import pyarrow.compute as pc
 from gpuboost.cli.holdout import Metrics
 from gpuboost.cli.messages import counted, report
 from gpuboost.cli.parameter_flags import as_flags
+from gpuboost.cli.reading.parquet import FolderFeatures
 from gpuboost.data.frames import open_frame
+from gpuboost.data.schema import Schema
 from gpuboost.estimators import Estimator
 from gpuboost.params import finds_rounds
 
@@ -19,22 +21,31 @@ _COMBINATIONS_SHOWN = 5
 _ENCODING_LABELS = {"subset": "subsets", "ordered": "statistics", "both": "both", "none": "unused"}
 
 
-def report_features(features: pa.Table, categorical: Collection[str]) -> None:
-    report("table", f"{counted(len(features), 'row')}, {counted(features.num_columns, 'feature')}")
+def report_features(
+    features: pa.Table | FolderFeatures, categorical: Collection[str], schema: Schema | None
+) -> None:
+    """A folder's cells are not at hand, so its `schema` speaks for them."""
+    names = features.column_names
+    report("table", f"{counted(features.num_rows, 'row')}, {counted(len(names), 'feature')}")
     names_by_type = defaultdict(list)
-    for position, name in enumerate(features.column_names):
-        cells = features.column(position)
-        if cells.null_count == len(cells):
-            names_by_type["empty"].append(name)
-        elif name in categorical or cells.type == pa.string():
-            levels = counted(pc.count_distinct(cells).as_py(), "level")
-            names_by_type["categories"].append(f"{name} ({levels})")
-        elif cells.type == pa.bool_():
-            names_by_type["booleans"].append(name)
+    for position, name in enumerate(names):
+        if isinstance(features, FolderFeatures):
+            assert schema is not None
+            type_name, levels = schema.kind_of(position).value, len(schema.levels.get(position, ()))
         else:
-            names_by_type[_kind_name(name, cells)].append(name)
+            type_name, levels = _describe(name, features.column(position), name in categorical)
+        names_by_type[type_name].append(f"{name} ({counted(levels, 'level')})" if levels else name)
     for type_name, names in names_by_type.items():
         report(f"  {type_name}", ", ".join(names))
+
+
+def _describe(name: str, cells: pa.ChunkedArray, is_categorical: bool) -> tuple[str, int]:
+    """With the number of levels, if it has any."""
+    if cells.null_count == len(cells):
+        return "empty", 0
+    if is_categorical or cells.type == pa.string():
+        return "categories", pc.count_distinct(cells).as_py()
+    return "booleans" if cells.type == pa.bool_() else _kind_name(name, cells), 0
 
 
 def _kind_name(name: str, cells: pa.ChunkedArray) -> str:

@@ -18,6 +18,7 @@ from gpuboost.cli.fitting import fit, with_metrics, without_metrics
 from gpuboost.cli.holdout import held_folds, held_share, measure_on, metrics_of
 from gpuboost.cli.messages import counted, report, tell
 from gpuboost.cli.paths import guarded_output
+from gpuboost.cli.reading.parquet import FolderFeatures, pieces_of
 from gpuboost.cli.reading.roles import Rows
 from gpuboost.cli.reading.training_table import read_alike, read_training_table
 from gpuboost.cli.reports import (
@@ -30,7 +31,6 @@ from gpuboost.cli.saving import checkpoints, rescuing
 from gpuboost.cli.target import infer_task, label_named, target_values
 from gpuboost.cli.tasks import CLASSIFICATION
 from gpuboost.data.inference import learn_schema
-from gpuboost.data.pieces import Pieces
 from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator, load
 from gpuboost.objectives.metrics import chosen_metrics
@@ -95,7 +95,10 @@ def _read(
         is_text = any(isinstance(label, str) for label in classes)
         rows = read_alike(arguments.table, arguments, start.schema, has_text_labels=is_text)
         categorical = [rows.features.column_names[own] for own in start.schema.levels]
-    report_features(rows.features, categorical)
+    schema = None if start is None else start.schema
+    if schema is None and (arguments.eval_set or isinstance(rows.features, FolderFeatures)):
+        schema, _ = learn_schema(pieces_of(rows.features), categorical, None, None, ALONE)
+    report_features(rows.features, categorical, schema)
 
     reason = "as the flags ask"
     if task is None:
@@ -118,12 +121,8 @@ def _read(
     # A wrong name must not wait for the fit that measures.
     chosen_metrics(estimator, Objective.of(estimator, len(classes)))
 
-    if not arguments.eval_set:
+    if schema is None:
         return estimator, rows, []
-    if start is None:
-        schema, _ = learn_schema(Pieces.of([rows.features]), categorical, None, None, ALONE)
-    else:
-        schema = start.schema
     is_text = rows.target.type == pa.string()
     sets = [
         read_alike(own, arguments, schema, has_text_labels=is_text) for own in arguments.eval_set

@@ -85,7 +85,7 @@ class Pieces:
 
     @classmethod
     def of(cls, partitions: Sequence[Any]) -> "Pieces":
-        """From one or more arrays, frames or sparse matrices, which may be empty. None is copied."""
+        """From one or more arrays, frames or sparse matrices, which may be empty."""
         opened = [open_piece(own) for own in partitions]
         items = [own for own in opened if own.shape[0]]
         first = (items or opened)[0]

@@ -42,7 +42,7 @@ def check_rounding(
 def _coarse_features(
     schema: Schema, pieces: Pieces, table: Spread, features: np.ndarray
 ) -> list[int]:
-    """Those with few values in a glance, of which some are so large that they may stand for more."""
+    """Those with few values in a glance, some so large that they may stand for more."""
     is_exact = isinstance(pieces.items, list) and all(
         isinstance(own, BaseTable) and own.dtype not in (np.int64, np.uint64)
         for own in pieces.items

@@ -22,7 +22,7 @@ class ModelColumns:
         self._source, self._reader, self._schema = source, reader, schema
         names = schema.names
         self.positions = self._by_order(others) if names is None else self._by_name(names)
-        self._names = names or [source.names[position] for position in self.positions]
+        self.names = names or [source.names[position] for position in self.positions]
         self._text_levels = {
             feature: self._as_text(feature)
             for feature, levels in schema.levels.items()
@@ -45,13 +45,13 @@ class ModelColumns:
                 kind = self._schema.kind_of(feature)
                 kinds[position] = Kind.NUMBER if kind == Kind.CATEGORY else kind
         columns |= self._reader.read(batch, kinds)
-        features = pa.table([columns[own] for own in self.positions], names=list(self._names))
+        features = pa.table([columns[own] for own in self.positions], names=list(self.names))
         return features, Batch(columns, batch.places)
 
     def remarks(self) -> list[str]:
         remarks = []
         if self._schema.names is None:
-            remarks.append(f"The model has no column names, so it took {quote_all(self._names)}.")
+            remarks.append(f"The model has no column names, so it took {quote_all(self.names)}.")
         if unseen := (+self._unseen).most_common():
             columns = ", ".join(f"{counted(count, 'cell')} of {name!r}" for name, count in unseen)
             remarks.append(
@@ -98,6 +98,6 @@ class ModelColumns:
         tidy = self._reader.tidy(cells, Kind.CATEGORY)
         places = pc.coalesce(places, pc.index_in(tidy, pc.utf8_trim_whitespace(levels)))
         unseen = pc.sum(pc.and_(places.is_null(), tidy.is_valid())).as_py()
-        self._unseen[self._names[feature]] += unseen
+        self._unseen[self.names[feature]] += unseen
         # Unseen text stays, since a statistic tells it from a missing cell.
         return pc.coalesce(pa.chunked_array([levels]).take(places), tidy)

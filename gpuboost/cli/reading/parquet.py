@@ -1,17 +1,15 @@
-"""Parquet files."""
+"""Parquet files, and folders of them."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.parquet as pq
 
 from gpuboost.cli.reading.source import Batch, Source
-
-BATCH_CELLS = 2**21
-_BUFFER_BYTES = 2**16
+from gpuboost.data.parquet import ParquetTable, as_pieces, plain
+from gpuboost.data.pieces import Pieces, Reread
 
 
 class ParquetSource(Source):
@@ -19,36 +17,61 @@ class ParquetSource(Source):
     is_typed = True
 
     def __init__(self, path: Path) -> None:
-        with _opened(path) as file:
-            self._schema = file.schema_arrow
-        super().__init__(path, self._schema.names)
+        self._table = ParquetTable(path)
+        super().__init__(path, self._table.names)
 
     def batches(self, positions: Sequence[int]) -> Iterator[Batch]:
-        names = [self.names[position] for position in positions]
-        batch_rows = max(BATCH_CELLS // len(names), 1)
-        done = 0
-        with _opened(self.path) as file:
-            parts = file.iter_batches(batch_rows, columns=names)
-            for part in parts if file.metadata.num_rows else [self._schema.empty_table()]:
-                columns = {own: _plain(part.column(self.names[own])) for own in positions}
-                yield Batch(columns, np.arange(len(part)) + done + 1)
-                done += len(part)
+        names, done = [self.names[position] for position in positions], 0
+        empty = [self._table.files[0].schema.empty_table()]
+        for part in self._table.batches(names) if self._table.row_count else empty:
+            columns = {own: plain(part.column(self.names[own])) for own in positions}
+            yield Batch(columns, np.arange(len(part)) + done + 1)
+            done += len(part)
 
 
-@contextmanager
-def _opened(path: Path) -> Iterator[pq.ParquetFile]:
-    try:
-        # With read-ahead, Arrow would hold the whole file, and without a buffer a whole row group.
-        with pq.ParquetFile(path, pre_buffer=False, buffer_size=_BUFFER_BYTES) as file:
-            yield file
-    except (pa.ArrowInvalid, OSError) as error:
-        raise ValueError(f"{path} cannot be read as Parquet: {error}") from error
+class FolderSource(ParquetSource):
+    """It may be larger than memory, so its features are never read whole."""
+
+    def whole(self, positions: Sequence[int]) -> Batch:
+        if self._table.row_count == 0:
+            raise ValueError(f"The files in {self.path} have no rows.")
+        columns = {own: self._table.column(self.names[own]) for own in positions}
+        return Batch(columns, np.arange(1, self._table.row_count + 1))
+
+    def features(
+        self, positions: Sequence[int], names: Sequence[str], convert: Callable[[Batch], pa.Table]
+    ) -> "FolderFeatures":
+        self._table.require([self.names[own] for own in positions])
+        batches = Reread(lambda: map(convert, self.batches(positions)))
+        return FolderFeatures(batches, self._table.row_count, list(names))
+
+    def locate(self, batch: Batch, position: int, row: int) -> str:
+        place = int(batch.places[row])
+        for file in self._table.files:
+            if place <= file.row_count:
+                break
+            place -= file.row_count
+        return f"{file.path}, row {place}, column {self.names[position]!r}"
 
 
-def _plain(cells: pa.Array | pa.ChunkedArray) -> pa.ChunkedArray:
-    """With one type for all text, and no dictionary, which would differ from batch to batch."""
-    if pa.types.is_dictionary(cells.type):
-        cells = cells.cast(cells.type.value_type)
-    if cells.type in (pa.large_string(), pa.string_view()):
-        cells = cells.cast(pa.string())
-    return cells if isinstance(cells, pa.ChunkedArray) else pa.chunked_array([cells])
+@dataclass(frozen=True)
+class FolderFeatures:
+    """Stands in for a `pyarrow.Table`."""
+
+    batches: Iterable[pa.Table]
+    num_rows: int
+    column_names: list[str]
+
+    def filter(self, kept: np.ndarray) -> "FolderFeatures":
+        def read() -> Iterator[pa.Table]:
+            start = 0
+            for batch in self.batches:
+                yield batch.filter(kept[start : (start := start + len(batch))])
+
+        return FolderFeatures(Reread(read), int(kept.sum()), self.column_names)
+
+
+def pieces_of(features: pa.Table | FolderFeatures) -> Pieces:
+    if isinstance(features, FolderFeatures):
+        return as_pieces(features.batches, features.num_rows, features.column_names)
+    return Pieces.of([features])

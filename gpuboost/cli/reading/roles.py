@@ -9,12 +9,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from gpuboost.cli.messages import counted, tell
+from gpuboost.cli.reading.parquet import FolderFeatures
 from gpuboost.cli.reading.source import Batch, Source, first_true
 
 
 @dataclass(frozen=True)
 class Rows:
-    features: pa.Table
+    features: pa.Table | FolderFeatures
     target: pa.ChunkedArray
     weights: np.ndarray | None
     offsets: np.ndarray | None
@@ -50,7 +51,7 @@ class Roles:
             if position is not None and self.flags.setdefault(position, flag) != flag:
                 raise ValueError(f"{flag} and {self.flags[position]} name the same column.")
 
-    def rows(self, features: pa.Table, batch: Batch) -> Rows:
+    def rows(self, features: pa.Table | FolderFeatures, batch: Batch) -> Rows:
         """`batch` has these columns, converted."""
         source, has_target = self._source, self._has_target(batch)
         if not has_target.all():

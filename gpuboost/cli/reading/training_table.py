@@ -19,13 +19,14 @@ from gpuboost.cli.reading.inference import (
     infer_kind,
 )
 from gpuboost.cli.reading.model_columns import ModelColumns
+from gpuboost.cli.reading.parquet import FolderSource
 from gpuboost.cli.reading.roles import Roles, Rows, role_names
 from gpuboost.cli.reading.source import Batch, Source, first_true
 from gpuboost.cli.tasks import CLASSIFICATION
 from gpuboost.data.columns import Kind
+from gpuboost.data.parquet import UNNAMED_INDEXES
 from gpuboost.data.schema import Schema
 
-_PANDAS_UNNAMED_INDEX = "__index_level_"
 _ADVICE = (
     " For a column of categories, pass --categorical-features, or for a target of labels, "
     f"--task {CLASSIFICATION}."
@@ -34,7 +35,7 @@ _ADVICE = (
 
 def read_training_table(arguments: Namespace, task: str | None) -> tuple[Rows, list[str]]:
     """Also returns the features that --categorical-features names."""
-    source = open_table(arguments.table, arguments, role_names(arguments))
+    source = _open(arguments.table, arguments, role_names(arguments))
     roles = Roles(source, arguments)
     ignored = set(source.listed_names(arguments.ignore))
     features = [
@@ -47,20 +48,30 @@ def read_training_table(arguments: Namespace, task: str | None) -> tuple[Rows, l
     labels = roles.labels | ({roles.target} if task == CLASSIFICATION else set())
     numeric |= set() if task in (None, CLASSIFICATION) else {roles.target}
 
-    batch = _whole(source, [*features, *roles.flags])
+    batch = _whole(source, features, roles)
     reader = CellReader(source, arguments, advice=_ADVICE)
     features = [own for own in features if _is_named(source, batch, reader, own)]
     if not features:
         raise ValueError(f"{source.path} has no column left to learn from.")
 
     batch = _convert(source, batch, reader, numeric, categorical | labels)
-    table = pa.table({source.names[own]: batch.columns[own] for own in features})
+    names = [source.names[own] for own in features]
+
+    def with_numbers(part: Batch) -> pa.Table:
+        texts = [own for own in features if own in numeric and part.columns[own].type == "string"]
+        columns = part.columns | reader.read(part, dict.fromkeys(texts, Kind.NUMBER))
+        return pa.table([columns[own] for own in features], names=names)
+
+    if isinstance(source, FolderSource):
+        table = source.features(features, names, with_numbers)
+    else:
+        table = with_numbers(batch)
     return roles.rows(table, batch), [source.names[own] for own in features if own in categorical]
 
 
 def read_alike(path: Path, arguments: Namespace, schema: Schema, *, has_text_labels: bool) -> Rows:
     """With the features and the kinds that a model, or the training table, has settled."""
-    source = open_table(path, arguments, [*(schema.names or ()), *role_names(arguments)])
+    source = _open(path, arguments, [*(schema.names or ()), *role_names(arguments)])
     roles, reader = Roles(source, arguments), CellReader(source, arguments)
     # Only the training table must have the columns that the flags list.
     ignored = _positions(source, arguments.ignore, all_needed=path == arguments.table)
@@ -74,10 +85,17 @@ def read_alike(path: Path, arguments: Namespace, schema: Schema, *, has_text_lab
         if position in numeric and feature in schema.levels and arguments.init_model:
             raise ValueError(f"--numeric names {name!r}, which --init-model has as categories.")
 
-    batch = _whole(source, [*columns.positions, *roles.flags])
+    batch = _whole(source, columns.positions, roles)
     labels = roles.labels | ({roles.target} if has_text_labels else set())
     texts = {own for own in roles.flags if batch.columns[own].type == pa.string()}
-    features, batch = columns.read(batch, dict.fromkeys(texts - labels, Kind.NUMBER))
+    kinds = dict.fromkeys(texts - labels, Kind.NUMBER)
+    if isinstance(source, FolderSource):
+        batch.columns.update(reader.read(batch, kinds))
+        features = source.features(
+            columns.positions, columns.names, lambda part: columns.read(part, {})[0]
+        )
+    else:
+        features, batch = columns.read(batch, kinds)
     for remark in columns.remarks():
         tell("note", f"{path}: {remark}")
     # Queries are numbered as in any training table, so that the same ones are held out.
@@ -88,8 +106,15 @@ def read_alike(path: Path, arguments: Namespace, schema: Schema, *, has_text_lab
     return roles.rows(features, batch)
 
 
-def _whole(source: Source, positions: list[int]) -> Batch:
-    batch = Batch.join(list(source.batches(positions)))
+def _open(path: Path, arguments: Namespace, wanted: Collection[str]) -> Source:
+    return FolderSource(path) if path.is_dir() else open_table(path, arguments, wanted)
+
+
+def _whole(source: Source, features: list[int], roles: Roles) -> Batch:
+    """A folder's features stay on disk."""
+    if isinstance(source, FolderSource):
+        return source.whole(list(roles.flags))
+    batch = Batch.join(list(source.batches([*features, *roles.flags])))
     for remark in source.remarks():
         tell("note", f"{source.path}: {remark}")
     if len(batch) == 0:
@@ -106,7 +131,7 @@ def _positions(source: Source, words: Collection[str], *, all_needed: bool = Tru
 def _is_named(source: Source, batch: Batch, reader: CellReader, position: int) -> bool:
     """An empty column without a name is a spreadsheet's margin. One with cells is an error."""
     if source.is_typed:
-        return not source.names[position].startswith(_PANDAS_UNNAMED_INDEX)
+        return not source.names[position].startswith(UNNAMED_INDEXES)
     if source.names[position]:
         return True
     if first_true(reader.tidy(batch.columns[position], Kind.CATEGORY).is_valid()) is None:
