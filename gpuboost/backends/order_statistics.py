@@ -24,6 +24,8 @@ def values_at(
     units: Array | None = None,
 ) -> np.ndarray:
     """`keys_at` for float64."""
+    if peers.size == 1 and groups is None and units is None:
+        return np.asarray(to_host(xp.sort(values)[xp.asarray(ranks)]))
     keys = to_keys(values, xp).view(np.uint64) ^ _TOP_BIT
     found = keys_at(xp, peers, keys, ranks, groups, units)
     return from_keys((found ^ _TOP_BIT).view(np.int64))

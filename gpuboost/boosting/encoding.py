@@ -20,6 +20,7 @@ from gpuboost.boosting.plan import shared_groups
 from gpuboost.boosting.preparation import Setup, sums_by_bins
 from gpuboost.data.cuts import find_edges
 from gpuboost.data.rebinning import bins_of, exchange_features, read_keys
+from gpuboost.data.spread import Spread
 from gpuboost.data.statistics import (
     MAX_KEYS,
     Columns,
@@ -87,8 +88,8 @@ def _with_statistics(
     added: list[list[Array]] = [[] for _ in parts]
     keys_for = [_key_reader(setup, own) for own in parts]
     for statistic, values in _learn(setup, train, averaged, chosen, keys_for[0]):
-        table, numeric = MatrixTable.of(values.T), np.full(len(values), -1)
-        edges = find_edges(backend, table, numeric, binning.max_bin)
+        table = Spread.of(MatrixTable.of(values.T), train.targets.share)
+        edges = find_edges(backend, table, np.full(len(values), -1), binning.max_bin)
         statistics.append(statistic)
         all_edges.append(edges)
         added[0] += bins_of(backend, values, edges)

@@ -32,18 +32,11 @@ def joined_examples(backend: Backend, sample: Examples) -> Examples:
 
 
 def _joined_bins(backend: Backend, bins: Bins, share: Share) -> Bins:
-    """The workers have the same columns, but each may have entries for other features, or none."""
-    lengths, entries = np.zeros(bins.row_count, np.int64), np.empty(0, np.int32)
-    if bins.entries is not None:
-        lengths, entries = np.diff(to_host(bins.row_starts)), to_host(bins.entries)
-    features = bins.storage.features.copy()
-    own = share.numbers, to_host(bins.columns), lengths, entries, features["has_entries"]
-    numbers, columns, all_lengths, all_entries, flags = zip(*share.peers.gather(own), strict=True)
-
-    features["has_entries"], entries = np.any(flags, axis=0), np.concatenate(all_entries)
-    storage = replace(bins.storage, features=features, entries_per_row=len(entries) / share.total)
+    """The workers store their features alike, so their rows can be laid end to end."""
+    own = share.numbers, *map(to_host, (bins.columns, bins.row_starts, bins.entries))
+    numbers, columns, row_starts, entries = zip(*share.peers.gather(own), strict=True)
     arrays = [np.concatenate(columns, axis=1)]
-    if features["has_entries"].any():
-        arrays += starts_of(np.concatenate(all_lengths)), entries
+    if bins.entries is not None:
+        arrays += starts_of(np.concatenate([*map(np.diff, row_starts)])), np.concatenate(entries)
     order = backend.asarray(np.argsort(np.concatenate(numbers)))
-    return take_rows(backend, Bins(storage, *map(backend.asarray, arrays)), order)
+    return take_rows(backend, Bins(bins.storage, *map(backend.asarray, arrays)), order)

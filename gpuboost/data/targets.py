@@ -181,10 +181,7 @@ def prepare_weights(
         weights = weights[rows]
 
     ranks = np.array([0, (count - 1) // 2, count // 2, count - 1])
-    if peers.size == 1:
-        picks = to_host(xp.sort(weights)[xp.asarray(ranks)])
-    else:
-        picks = values_at(xp, peers, weights, ranks[:, None])[:, 0]
+    picks = values_at(xp, peers, weights, ranks[:, None])[:, 0]
     least, below_middle, above_middle, most = picks.tolist()
     if least == most:
         return None, rows
