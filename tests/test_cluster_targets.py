@@ -34,15 +34,18 @@ def assert_same_as_dealt(model, owners, X, y, **arguments):
 
 
 @pytest.mark.parametrize("is_weighted", [False, True])
-@pytest.mark.parametrize("group_count", [1, 700])
-def test_the_values_at_some_ranks(group_count, is_weighted):
+@pytest.mark.parametrize(("group_count", "tied_share"), [(1, 0), (1, 0.8), (700, 0), (700, 0.8)])
+def test_the_values_at_some_ranks(group_count, tied_share, is_weighted):
     rng = np.random.default_rng(0)
     pool = np.r_[rng.normal(size=200) * 10.0 ** rng.integers(-300, 300, 200), 0, 5e-324, -5e-324]
-    values = rng.choice(np.r_[pool, np.nextafter(pool, 0)], 3000)
-    groups, owners = np.arange(3000) % group_count, rng.choice([0, 2], 3000)
-    units = rng.integers(1, 5, 3000) if is_weighted else np.ones(3000, int)
+    values = rng.choice(np.r_[pool, np.nextafter(pool, 0)], 20_000)
+    values[rng.random(len(values)) < tied_share] = -1 / 3  # too many to send, to the last bit
+    groups, owners = np.arange(20_000) % group_count, rng.choice([0, 2], 20_000)
+    units = rng.integers(1, 5, 20_000) if is_weighted else np.ones(20_000, int)
     ordered = [np.sort(values[groups == g].repeat(units[groups == g])) for g in range(group_count)]
-    ranks = np.array([[0, rng.integers(len(own)), len(own) - 1] for own in ordered]).T
+    ranks = np.array(
+        [[0, rng.integers(len(own)), len(own) // 2, len(own) - 1] for own in ordered]
+    ).T
 
     def work(peers):
         own = owners == peers.rank
