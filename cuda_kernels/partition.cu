@@ -4,6 +4,7 @@
 //          split_bins [tile][row_count][split_width], which is the column-major copy if it exists.
 // Threads: a block takes CHUNK_ROWS rows of one node at a time, and claims room on both sides
 //          with one atomic. The histogram has already told where the right child starts.
+//          A worker of a cluster cannot know that, and fills the right child from its end.
 // Order:   chunks land in any order, and later kernels only sum integers over a node's rows.
 //          Within a chunk the rows keep their order, so that neighbours still share sectors.
 
@@ -17,7 +18,7 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
                int split_width, int row_count, const Feature* __restrict__ features,
                const int* __restrict__ byte_cells, const i64* __restrict__ row_starts,
                const int* __restrict__ entries, const int* __restrict__ order_subsets,
-               void* row_buffers) {
+               int on_cluster, void* row_buffers) {
   const int tree = blockIdx.y;
   const int split_count = progress[tree].split_count, chunk_count = progress[tree].chunk_count;
   splits += (i64)tree * batch_size;
@@ -70,10 +71,12 @@ partition_rows(const Progress* __restrict__ progress, const Split* __restrict__ 
     }
 
     const int warp_rows = min(max(split.count - warp_first, 0), WARP_SIZE * ROWS_PER_THREAD);
-    const u64 start =
-        claim_for_warp(split_tallies + index, make_tally(left_count, warp_rows - left_count));
+    const int right_count = warp_rows - left_count;
+    const u64 start = claim_for_warp(split_tallies + index, make_tally(left_count, right_count));
     HeldRow* target = rows_at_depth(row_buffers, row_count, tree, split.depth + 1) + split.begin;
-    int next_left = tally_low(start), next_right = split.left_count + tally_high(start);
+    int next_left = tally_low(start);
+    int next_right = on_cluster ? split.count - tally_high(start) - right_count
+                                : split.left_count + tally_high(start);
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       const int lefts_before = lanes_before(lefts[step]);

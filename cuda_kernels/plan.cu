@@ -148,17 +148,20 @@ __device__ __forceinline__ int choose_batch(Node* order, int node_count, int ord
 extern "C" __global__ void __launch_bounds__(WARP_SIZE)
 start_trees(const Sums* totals, const Scales* scales, int limb_room, int first_output,
             int output_count, int tree_count, int batch_size, u64 random_key, u64* tree_keys,
-            Node* children, Sibling* siblings, Build* builds, Progress* progress) {
+            const Sample* sample, Node* children, Sibling* siblings, Build* builds,
+            Progress* progress) {
+  const int held = tally_low(sample->tally);
   for (int tree = threadIdx.x; tree < tree_count; tree += blockDim.x) {
     Progress start = {0, 0, 0, 0, 0, 0, 0};
     if (first_output + tree < output_count && count_limbs(scales[tree]) <= limb_room) {
       const Sums total = totals[tree];
       const i64 first = (i64)tree * 2 * batch_size;
-      children[first] = unsplit_node(total, root_bounds(scales[tree]), ROOT_PATH, -1, 0, 0, 0);
+      children[first] =
+          unsplit_node(total, root_bounds(scales[tree]), ROOT_PATH, -1, 0, 0, held, 0);
       tree_keys[tree] = hash_counter(random_key, first_output + tree);
       siblings[first] = no_sibling();
-      builds[first] = {0, total.count, 0, (int)total.count, 0, 0};
-      start.build_length = total.count + BUILD_OVERHEAD;
+      builds[first] = {0, total.count, 0, held, 0, 0};
+      start.build_length = (i64)held + BUILD_OVERHEAD;
       start.child_count = start.build_count = 1;
     }
     progress[tree] = start;
@@ -189,7 +192,8 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, Sib
            u8* slots_in_use, int slot_count, Split* splits, u64* split_tallies, Build* builds,
            const Feature* __restrict__ features, int categorical_count,
            const int* __restrict__ candidate_subsets, int* order_subsets, int depthwise,
-           const FeatureRule* __restrict__ feature_rules, const Scales* __restrict__ scales) {
+           const FeatureRule* __restrict__ feature_rules, const Scales* __restrict__ scales,
+           int on_cluster) {
   static_assert(2 * MAX_BATCH <= PLAN_THREADS, "the merge gives each child a thread");
   __shared__ Arrivals arrivals;
   __shared__ int batch[MAX_BATCH];
@@ -235,7 +239,7 @@ plan_round(Progress* progress, Node* orders, int order_size, Node* children, Sib
   const Work work = {splits + tree * batch_size, split_tallies + tree * batch_size, children,
                      siblings + first_child, builds + first_child};
   const Expansion own = {node, position, (start + position) * SUBSET_SIZE, index, 2 * index};
-  Progress after = expand(own, work, features, feature_rules, scales[tree],
+  Progress after = expand(own, work, features, feature_rules, scales[tree], on_cluster,
                           [&](int build) { return free_slots[build]; });
   after.node_count = node_count;
   after.split_count = split_count;

@@ -6,8 +6,8 @@ constexpr int NO_SLOT = -1;
 __device__ __forceinline__ Sibling no_sibling() { return {NO_SLOT, 0}; }
 
 __device__ __forceinline__ Node unsplit_node(Sums total, Bounds bounds, u64 path, int parent,
-                                             int depth, int begin, int slot) {
-  return {0.0, path, bounds, total, {0, 0, 0}, 0, 0, 0, parent, depth, begin, slot, 0};
+                                             int depth, int begin, int held, int slot) {
+  return {0.0, path, bounds, total, {0, 0, 0}, 0, 0, parent, depth, begin, held, slot, 0, 0};
 }
 
 // Under a monotone constraint, the middle of the children's values divides all that grows below.
@@ -58,12 +58,13 @@ struct Expansion {
 };
 
 // By a block. The i-th histogram to be built gets free_slot(i). Returns a Progress with only the
-// sizes of the lists of chunks and of builds.
+// sizes of the lists of chunks and of builds. On a cluster, place_rows then corrects which rows
+// the children and the builds have.
 template <class FreeSlot>
 __device__ __forceinline__ Progress expand(const Expansion& own, const Work& work,
                                            const Feature* features,
                                            const FeatureRule* feature_rules, const Scales& scales,
-                                           FreeSlot free_slot) {
+                                           bool on_cluster, FreeSlot free_slot) {
   // The larger child takes over its parent's histogram. Without one, both are built from rows.
   const Node* node = own.node;
   const int count = node ? (int)node->total.count : 0;
@@ -71,15 +72,16 @@ __device__ __forceinline__ Progress expand(const Expansion& own, const Work& wor
   const bool subtracts = node && node->slot != NO_SLOT;
   const int built_rows = subtracts ? min(left_count, count - left_count) : count;
   const int own_builds = !node ? 0 : subtracts ? 1 : 2;
-  const BlockSum chunks = block_sum(divide_up(count, CHUNK_ROWS));
+  const BlockSum chunks = block_sum(divide_up(node ? node->held : 0, CHUNK_ROWS));
   const BlockSum build_indices = block_sum(own_builds);
   const BlockSum build_offsets = block_sum((i64)built_rows + own_builds * BUILD_OVERHEAD);
   const Progress sizes = {build_offsets.total, 0, 0, 0, (int)build_indices.total,
                           (int)chunks.total, 0};
   if (!node) return sizes;
 
-  work.splits[own.split_index] = {(int)chunks.before, node->begin, count, left_count, node->depth,
-                                  node->feature, node->bin, node->missing_left, own.subset};
+  work.splits[own.split_index] = {(int)chunks.before, node->begin, node->held, left_count,
+                                  node->depth, node->feature, node->bin, node->missing_left,
+                                  own.subset};
   work.split_tallies[own.split_index] = 0;
   const int larger_side = left_count <= count - left_count;
   int next_build = (int)build_indices.before;
@@ -93,7 +95,7 @@ __device__ __forceinline__ Progress expand(const Expansion& own, const Work& wor
                                        features[node->feature].bin_count, scales);
     work.children[own.child_index + side] =
         unsplit_node(total, bounds, hash_counter(node->path, side), 2 * own.position + side,
-                     node->depth + 1, begin, slot);
+                     node->depth + 1, begin, on_cluster ? NONE : (int)total.count, slot);
     work.siblings[own.child_index + side] =
         inherits ? Sibling{free_slot((int)build_indices.before), built_rows} : no_sibling();
     if (inherits) continue;

@@ -5,6 +5,7 @@
 //
 // Shapes:  the derivatives as in gradients.cu; exponent_counts [tree][2][EXPONENT_VALUES]; scales,
 //          totals, guesses [tree]; limbs, as (gradient, hessian), and row_buffers as in rows.cuh.
+//          `whole_sample` tallies the sample of all workers, and is `sample` if there is one.
 //          Tree t of a batch fits output first_output + t.
 // Threads: one per sampled row and tree, except choose_scales, which has one block per tree.
 // Order:   the width depends on integer counts alone, and the totals are integer sums.
@@ -19,10 +20,12 @@
 // every row if `sample_rows` is null. Drawn rows are amplified to stand for all that were not kept.
 template <class Visit>
 __device__ __forceinline__ void visit_sample(const DerivativeSource& source, int output,
-                                             const Sample* sample, const int* sample_rows,
+                                             const Sample* sample, const Sample* whole_sample,
+                                             int total_rows, const int* sample_rows,
                                              const u8* amplified, Visit visit) {
-  const int size = tally_low(sample->tally), kept = tally_high(sample->tally);
-  const double amplification = (double)(source.row_count - kept) / (double)max(size - kept, 1);
+  const int size = tally_low(sample->tally), kept = tally_high(whole_sample->tally);
+  const int drawn = tally_low(whole_sample->tally) - kept;
+  const double amplification = (double)(total_rows - kept) / (double)max(drawn, 1);
   const auto row_at = [&](u32 position) { return sample_rows ? sample_rows[position] : position; };
   const u32 stride = (u32)threads_in_grid();
   u32 position = (u32)thread_in_grid();
@@ -36,7 +39,7 @@ __device__ __forceinline__ void visit_sample(const DerivativeSource& source, int
       next_row = row_at(position + stride);
       next = source.load(output, next_row);
     }
-    const double factor = size > kept && amplified[position] ? amplification : 1.0;
+    const double factor = drawn > 0 && amplified[position] ? amplification : 1.0;
     const double2 pair = source.finish(output, inputs);
     visit(position, row, pair.x * factor, pair.y * factor);
   }
@@ -96,7 +99,8 @@ count_exponents(const double2* __restrict__ derivatives, int loss, double loss_p
                 const double* __restrict__ scores, const double* __restrict__ targets,
                 const double* __restrict__ weights, const double2* __restrict__ normalisers,
                 int row_count, int output_count, int first_output,
-                const Sample* __restrict__ sample, const int* __restrict__ sample_rows,
+                const Sample* __restrict__ sample, const Sample* __restrict__ whole_sample,
+                int total_rows, const int* __restrict__ sample_rows,
                 const u8* __restrict__ amplified, const Scales* __restrict__ scales,
                 void* row_buffers, int2* __restrict__ limbs, int limb_room, Guess* guesses,
                 int* exponent_counts) {
@@ -108,7 +112,7 @@ count_exponents(const double2* __restrict__ derivatives, int loss, double loss_p
   Quantiser quantiser = open_quantiser(scales[tree], row_buffers, limbs, limb_room, row_count);
   for (int i = threadIdx.x; i < 2 * EXPONENT_VALUES; i += blockDim.x) counts[i] = 0;
   __syncthreads();
-  visit_sample(source, first_output + tree, sample, sample_rows, amplified,
+  visit_sample(source, first_output + tree, sample, whole_sample, total_rows, sample_rows, amplified,
                [&](u32 position, int row, double gradient, double hessian) {
                  atomicAdd(&counts[biased_exponent(gradient)], 1);
                  atomicAdd(&counts[EXPONENT_VALUES + biased_exponent(hessian)], 1);
@@ -167,9 +171,10 @@ __device__ __forceinline__ Width choose_width(int* counts, int max_bits, int bou
 // Also restates the regularisers in the tree's units, so that split search never leaves them.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS)
 choose_scales(int* exponent_counts, int first_output, int output_count, int max_bits,
-              int bounded_derivatives, int unit_hessians, const Sample* sample, double reg_alpha,
-              double reg_lambda, double min_child_weight, double min_split_gain, double max_step,
-              Scales* scales, Sums* totals, Guess* guesses) {
+              int bounded_derivatives, int unit_hessians, const Sample* sample,
+              const Sample* whole_sample, double reg_alpha, double reg_lambda,
+              double min_child_weight, double min_split_gain, double max_step, Scales* scales,
+              Sums* totals, Guess* guesses) {
   const i64 tree = blockIdx.x;
   if (first_output + tree >= output_count) return;
   int* counts = exponent_counts + tree * 2 * EXPONENT_VALUES;
@@ -178,7 +183,8 @@ choose_scales(int* exponent_counts, int first_output, int output_count, int max_
   if (threadIdx.x != 0) return;
 
   // With every hessian exactly 1, the row count is their sum and they need no limb.
-  if (unit_hessians && tally_low(sample->tally) == tally_high(sample->tally)) hessian = {0, 0};
+  const u64 tally = whole_sample->tally;
+  if (unit_hessians && tally_low(tally) == tally_high(tally)) hessian = {0, 0};
   Scales chosen;
   chosen.gradient_unit = power_of_two(gradient.unit_exponent);
   chosen.hessian_unit = power_of_two(hessian.unit_exponent);
@@ -207,6 +213,7 @@ quantise_rows(const double2* __restrict__ derivatives, int loss, double loss_par
               const double* __restrict__ scores, const double* __restrict__ targets,
               const double* __restrict__ weights, const double2* __restrict__ normalisers,
               int row_count, int output_count, int first_output, const Sample* __restrict__ sample,
+              const Sample* __restrict__ whole_sample, int total_rows,
               const int* __restrict__ sample_rows, const u8* __restrict__ amplified,
               const Scales* __restrict__ scales, void* row_buffers, int2* __restrict__ limbs,
               int limb_room, const Guess* __restrict__ guesses, Sums* totals) {
@@ -215,7 +222,7 @@ quantise_rows(const double2* __restrict__ derivatives, int loss, double loss_par
   const DerivativeSource source = {derivatives, loss, loss_parameter, scores, targets, weights,
                                    normalisers, row_count, output_count};
   Quantiser quantiser = open_quantiser(scales[tree], row_buffers, limbs, limb_room, row_count);
-  visit_sample(source, first_output + tree, sample, sample_rows, amplified,
+  visit_sample(source, first_output + tree, sample, whole_sample, total_rows, sample_rows, amplified,
                [&](u32 position, int row, double gradient, double hessian) {
                  quantiser.add(position, row, gradient, hessian);
                });

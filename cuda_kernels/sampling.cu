@@ -2,7 +2,8 @@
 // Without priorities, `draw_sample` alone gives a plain random sample.
 //
 // Shapes:  the derivatives as in gradients.cu; priorities [row_count]; digit_counts
-//          [DIGIT_VALUES]; sample_rows, amplified [row_count], filled from the front.
+//          [DIGIT_VALUES]; sample_rows, amplified [row_count], filled from the front;
+//          row_numbers [row_count], or null unless the rows are some of a cluster's.
 // Threads: one per row, except pick_digit, which is one block.
 // Order:   the threshold comes from integer counts and the draw from a hash of the row. The
 //          sample's order does vary, but later kernels only sum integers over it.
@@ -15,13 +16,17 @@
 constexpr u64 LOW_WORD = 0xffffffffULL;
 constexpr int DIGIT_VALUES = 1 << DIGIT_BITS;
 
+__device__ __forceinline__ i64 number_of(const int* row_numbers, i64 row) {
+  return row_numbers ? row_numbers[row] : row;
+}
+
 // A priority is the top 32 bits of the row's score, followed by 32 random bits to break ties.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 3)
 rank_rows(const double2* __restrict__ derivatives, int loss, double loss_parameter,
           const double* __restrict__ scores, const double* __restrict__ targets,
           const double* __restrict__ weights, const double2* __restrict__ normalisers,
           int row_count, int output_count, u64 random_key, int top_count,
-          u64* __restrict__ priorities, Sample* sample) {
+          const int* __restrict__ row_numbers, u64* __restrict__ priorities, Sample* sample) {
   const DerivativeSource source = {derivatives, loss, loss_parameter, scores, targets, weights,
                                    normalisers, row_count, output_count};
   if (thread_in_grid() == 0) *sample = {0, 0, top_count, 0};
@@ -31,8 +36,8 @@ rank_rows(const double2* __restrict__ derivatives, int loss, double loss_paramet
       const double2 pair = source.finish(k, source.load(k, row));
       score += fabs(pair.x * pair.y);
     }
-    priorities[row] =
-        ((u64)__double_as_longlong(score) & ~LOW_WORD) | hash_counter(random_key, row) >> 32;
+    priorities[row] = ((u64)__double_as_longlong(score) & ~LOW_WORD) |
+                      hash_counter(random_key, number_of(row_numbers, row)) >> 32;
   }
 }
 
@@ -82,11 +87,11 @@ pick_digit(int* digit_counts, int shift, Sample* sample) {
 // A plain sample counts all its rows as kept, so none is amplified, and always has `sure_row`.
 extern "C" __global__ void __launch_bounds__(ROW_THREADS, 4)
 draw_sample(const u64* __restrict__ priorities, int row_count, u64 random_key, u64 draw_limit,
-            int sure_row, Sample* sample, int* __restrict__ sample_rows,
-            u8* __restrict__ amplified) {
+            int sure_row, const int* __restrict__ row_numbers, Sample* sample,
+            int* __restrict__ sample_rows, u8* __restrict__ amplified) {
   const u64 threshold = sample->threshold;
   const auto is_drawn = [&](i64 row) {
-    return (hash_counter(random_key, row) & LOW_WORD) < draw_limit;
+    return (hash_counter(random_key, number_of(row_numbers, row)) & LOW_WORD) < draw_limit;
   };
   for (i64 chunk = blockIdx.x; chunk * CHUNK_ROWS < row_count; chunk += gridDim.x) {
     const i64 first =
@@ -96,8 +101,9 @@ draw_sample(const u64* __restrict__ priorities, int row_count, u64 random_key, u
 #pragma unroll
     for (int step = 0; step < ROWS_PER_THREAD; ++step) {
       const i64 row = first + step * WARP_SIZE;
-      const bool kept = row < row_count && (priorities ? priorities[row] >= threshold
-                                                       : row == sure_row || is_drawn(row));
+      const bool kept = row < row_count &&
+                        (priorities ? priorities[row] >= threshold
+                                    : number_of(row_numbers, row) == sure_row || is_drawn(row));
       kept_steps |= (u32)kept << step;
     }
 #pragma unroll

@@ -132,7 +132,7 @@ plan_level(Progress* progress, Node* orders, int order_size, Node* children, Sib
            i64* histograms, int slot_count, int cell_words, int cell_count, Split* splits,
            u64* split_tallies, Build* builds, const Feature* __restrict__ features,
            int* order_subsets, const FeatureRule* __restrict__ feature_rules,
-           const Scales* __restrict__ scales) {
+           const Scales* __restrict__ scales, int on_cluster) {
   __shared__ Sums lefts[PLAN_THREADS];
   __shared__ int missing_counts[PLAN_THREADS];
   const i64 tree = blockIdx.x, first_child = tree * 2 * batch_size;
@@ -199,7 +199,7 @@ plan_level(Progress* progress, Node* orders, int order_size, Node* children, Sib
     }
     const Expansion own = {takes ? orders + entry : nullptr, position, entry * SUBSET_SIZE,
                            (int)takers.before, place};
-    after = expand(own, work, features, feature_rules, scales[tree],
+    after = expand(own, work, features, feature_rules, scales[tree], on_cluster,
                    [&](int build) { return before.child_count + build; });
     after.split_count = (int)takers.total;
     after.child_count = before.child_count + (int)takers.total;

@@ -197,12 +197,13 @@ Node = _record(
     left=Sums,
     feature="i4",
     bin="i4",
-    missing_left="i4",
     parent="i4",  # 2 * the parent's position in the order + the side; -1 for the root
     depth="i4",
     begin="i4",  # of its rows, in the row buffer of its depth
+    held="i4",  # its rows on this worker; NONE until a worker's partition has counted them
     slot="i4",  # of its histogram
-    expanded="i4",  # its children have been searched, or need no search
+    missing_left="i2",
+    expanded="i2",  # its children have been searched, or need no search
 )
 
 # A node whose rows are to be partitioned.

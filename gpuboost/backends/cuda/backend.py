@@ -8,13 +8,14 @@ import numpy as np
 
 from gpuboost.backends.blocks import BlockedRows
 from gpuboost.backends.cuda import binning, groups, predict, ranking, runtime, shap, statistics
-from gpuboost.backends.cuda.budget import Sizes, choose_sizes
+from gpuboost.backends.cuda.budget import Sizes, agree_on_sizes, choose_sizes
 from gpuboost.backends.cuda.kernels import Launcher, Records
 from gpuboost.backends.cuda.launches import problem_arguments
 from gpuboost.backends.cuda.source import DOUBLE2
 from gpuboost.backends.cuda.transfer import Uploader, describe
 from gpuboost.backends.cuda.walk import CudaWalker
 from gpuboost.backends.cuda.workspace import CudaWorkspace
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array, Bins, Grouping, GroupSums, Problem, Storage, Table
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import Plan, Tuning
@@ -27,6 +28,7 @@ from gpuboost.workers import Workers, slices
 
 _STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
 _KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
+_MAX_ROWS = 2**31 - 1  # kernels count them in 32 bits
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -132,7 +134,20 @@ class CudaBackend:
         least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
         if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
             least = replace(least, stores_gradients=True)
+        if problem.total_rows > _MAX_ROWS:
+            raise ValueError(
+                f"GPUs train on at most {_MAX_ROWS:,} rows in all, and there are "
+                f"{problem.total_rows:,}. Use fewer, or set device='cpu'."
+            )
+        share = problem.share or Share(problem.row_count)
+        least = replace(
+            least,
+            total_rows=share.total,
+            on_cluster=share.numbers is not None,
+            stores_hessians=least.ranks_rows or not problem.unit_hessians,
+        )
         sizes = choose_sizes(least, plan, self._require_bytes(least.workspace_bytes), tuning)
+        sizes = agree_on_sizes(sizes, share.peers)
         return CudaWorkspace(
             self._launcher, sizes, bins, problem, plan, tuning, self._require_bytes
         )

@@ -8,6 +8,7 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda.binning import bins_shape
 from gpuboost.backends.cuda.source import DOUBLE2, INT2
+from gpuboost.backends.peers import Peers
 from gpuboost.backends.protocol import Storage
 from gpuboost.backends.rules import Plan, TreeRules, Tuning
 
@@ -31,6 +32,8 @@ class Sizes:
     """The defaults are the least that can train. Names are those of the kernels' parameters."""
 
     row_count: int
+    total_rows: int
+    """Of all the workers."""
     feature_count: int
     categorical_count: int
     column_count: int
@@ -38,6 +41,8 @@ class Sizes:
     output_count: int
     cell_count: int
     order_size: int
+    most_waiting: int
+    """Nodes that can wait to be expanded."""
     samples_rows: bool
     ranks_rows: bool
     draws_features: bool
@@ -45,6 +50,9 @@ class Sizes:
     widest_tile: int
     stores_gradients: bool
     packs_histograms: bool
+    on_cluster: bool = False
+    stores_hessians: bool = True
+    """False if the host knows that each is one unit, in every tree."""
     moves_gradients: bool = False
     limb_room: int = 1
     """Limbs that are allocated. More are, once a tree needs them."""
@@ -61,8 +69,10 @@ class Sizes:
     ) -> "Sizes":
         # A symmetric tree holds a whole level. The last one is searched, and never expanded.
         batch_size = max(plan.rules.num_leaves // 4, 1) if plan.rules.symmetric else 1
+        deepest = plan.rules.max_depth - 2  # a node whose children must be leaves is not expanded
         return cls(
             row_count=row_count,
+            total_rows=row_count,
             feature_count=len(storage.features),
             categorical_count=int(storage.features["subset_index"].max()) + 1,
             column_count=storage.column_count,
@@ -70,6 +80,7 @@ class Sizes:
             output_count=output_count,
             cell_count=storage.cell_count,
             order_size=plan.rules.num_leaves - 1,
+            most_waiting=min(plan.rules.num_leaves // 2, 2 ** min(max(deepest, 0), 32)),
             samples_rows=plan.sampling is not None,
             ranks_rows=plan.sampling is not None and plan.sampling.top_count > 0,
             draws_features=plan.features.tree_share < 1,
@@ -84,13 +95,28 @@ class Sizes:
     @property
     def cell_words(self) -> int:
         """The most that cells.cuh can take for a cell: two, if hessians and counts fit one."""
-        low_bits = self.limb_room * layout.LIMB_BITS + 2 * self.row_count.bit_length()
+        low_bits = self.limb_room * layout.LIMB_BITS + 2 * self.total_rows.bit_length()
         return 2 if self.packs_histograms and low_bits <= 63 else 3
+
+    @property
+    def sent_words(self) -> int:
+        """For a cell, on a cluster. Without hessians, the gradients take their place."""
+        if self.stores_hessians or not self.packs_histograms:
+            return self.cell_words
+        return self.cell_words - 1
+
+    def most_builds(self, round_number: int) -> int:
+        """Of one tree. A split builds one histogram, or two if its node had to give up its slot."""
+        if round_number == 0:
+            return 1
+        waiting = min(2 ** min(round_number - 1, 32), self.most_waiting)
+        loses_slots = not self.symmetric and self.slot_count - self.batch_size < self.most_waiting
+        return min(waiting, self.batch_size) * (1 + loses_slots)
 
     def buffers(self) -> Buffers:
         rows, trees, children = self.row_count, self.tree_count, 2 * self.batch_size
         table: dict[str, tuple[np.dtype | type, tuple[int, ...]]] = {
-            "sample": (layout.Sample, (1,)),
+            "samples": (layout.Sample, (1 + self.on_cluster,)),
             "exponent_counts": (np.int32, (trees, 2, layout.EXPONENT_VALUES)),
             "scales": (layout.Scales, (trees,)),
             "totals": (layout.Sums, (trees,)),
@@ -107,6 +133,13 @@ class Sizes:
             "histograms": (np.int64, (trees, self.slot_count, self.cell_words, self.cell_count)),
             "grown": (layout.GrownNode, (trees, 2 * self.order_size + 1)),
         }
+        if self.on_cluster:
+            words = self.most_builds(self.batch_size + 1) * trees * self.sent_words
+            table["parcel"] = (np.int64, (words * self.cell_count,))
+            table["sent_cells"] = (np.int32, (self.cell_count,))
+            table["sent_count"] = (np.int32, (1,))
+            if self.samples_rows:
+                table["row_numbers"] = (np.int32, (rows,))
         if self.stores_gradients:
             table["derivatives"] = (DOUBLE2, (self.output_count, rows))
         elif self.output_count > 1:
@@ -198,12 +231,18 @@ def choose_sizes(least: Sizes, plan: Plan, free_bytes: int, tuning: Tuning) -> S
     return replace(sizes, tree_count=-(-least.output_count // batches))
 
 
+def agree_on_sizes(sizes: Sizes, peers: Peers) -> Sizes:
+    """What shapes a sum across workers is the least that any of them has chosen. Collective."""
+    names = "tree_count", "batch_size", "slot_count"
+    chosen = peers.gather({name: getattr(sizes, name) for name in names})
+    return replace(sizes, **{name: min(own[name] for own in chosen) for name in names})
+
+
 def _with_pool(
     least: Sizes, rules: TreeRules, pool_slots: int, room: float, tuning: Tuning
 ) -> Sizes:
     """The largest batch and pool of histograms that are of use, and that fit."""
-    # The nodes whose children must be leaves are never expanded.
-    most_waiting = min(rules.num_leaves // 2, 2 ** min(max(rules.max_depth - 2, 0), 32))
+    most_waiting = least.most_waiting
     batch_size = min(tuning.batch_size or _batch_size(least, rules), layout.MAX_BATCH)
     batch_size = min(batch_size, most_waiting)
     # This many never forces a rebuild.
@@ -221,6 +260,7 @@ def _batch_size(sizes: Sizes, rules: TreeRules) -> int:
     """Larger batches take fewer rounds, but try more splits that the tree then drops."""
     drops_few = rules.depthwise or rules.num_leaves >= 0.75 * 2 ** min(rules.max_depth, 32)
     work = sizes.row_count * sizes.column_count + sizes.entry_count + sizes.cell_count
-    if drops_few or work < _LAUNCH_BOUND_CELLS:
+    # On a cluster, a round sends as many histograms as its batch could have.
+    if drops_few or (work < _LAUNCH_BOUND_CELLS and not sizes.on_cluster):
         return rules.num_leaves // 2
     return min(max((rules.num_leaves + 1) // 8, 8), rules.num_leaves // 2)

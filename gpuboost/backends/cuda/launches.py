@@ -9,12 +9,12 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda import runtime
 from gpuboost.backends.cuda.budget import Sizes
-from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate, upload_records
+from gpuboost.backends.cuda.kernels import Launch, Launcher, Records, allocate, upload_records
 from gpuboost.backends.protocol import Problem, Storage
 from gpuboost.backends.rules import Plan, Tuning
 
 _OPTIONAL_BUFFERS = "amplified priorities in_tree candidate_subsets order_subsets grown_subsets"
-_OPTIONAL_BUFFERS += " derivatives normalisers limbs gaps"
+_OPTIONAL_BUFFERS += " derivatives normalisers limbs gaps row_numbers"
 _QUANTISED_ROWS = 2  # for a thread, where they are too few to fill the card
 
 
@@ -47,6 +47,7 @@ def allocate_arguments(
         "feature_groups": None if groups is None else cupy.asarray(groups),
         "group_words": 0 if groups is None else groups.shape[1],
         "cell_words": sizes.cell_words,
+        "sent_words": sizes.sent_words,
         "limits_nodes": plan.features.limits_nodes,
         "node_share": plan.features.node_share,
         "categorical_features": cupy.asarray(categorical_features.astype(np.int32)),
@@ -68,9 +69,18 @@ def allocate_arguments(
         arguments[name].storage.fill(0)
     if sizes.ranks_rows:
         arguments["digit_counts"].fill(0)
-    every_row = np.zeros(1, layout.Sample)
-    every_row["tally"] = sizes.row_count << 32 | sizes.row_count
-    arguments["sample"].storage.set(every_row.view(np.uint8))
+    if sizes.on_cluster:
+        arguments["parcel"].fill(0)
+        arguments["totals"].storage.fill(0)
+    if problem.share is not None and arguments["row_numbers"] is not None:
+        arguments["row_numbers"].set(problem.share.numbers_in(np, np.int32))
+    # This worker's, and then that of all, which in one process is the same record.
+    every_row, samples = np.zeros(1 + sizes.on_cluster, layout.Sample), arguments["samples"].storage
+    for place, count in ((0, sizes.row_count), (-1, sizes.total_rows)):
+        every_row["tally"][place] = count << 32 | count
+    samples.set(every_row.view(np.uint8))
+    arguments["sample"] = Records(layout.Sample, samples[: layout.Sample.itemsize])
+    arguments["whole_sample"] = Records(layout.Sample, samples[-layout.Sample.itemsize :])
     if not sizes.column_copy:
         return arguments | {"split_bins": bins["bins"], "split_width": bins["tile_width"]}
     launcher.over("binning.copy_columns", sizes.row_count, arguments)()
@@ -122,6 +132,11 @@ def tree_launches(
         launcher.blocks(planner, trees, arguments, threads=layout.PLAN_THREADS),
         launcher.blocks("leaves.finish_trees", trees, arguments),
     ]
+    if sizes.on_cluster:
+        launches += [
+            launcher.blocks("cluster.place_rows", trees, arguments, threads=layout.PLAN_THREADS),
+            per_tree("cluster.move_parcel", sizes.batch_size * sizes.cell_count, per_thread),
+        ]
     if sizes.stores_gradients:
         launches.append(launcher.over("gradients.compute_gradients", rows, arguments))
     if arguments["normalisers"] is not None:
@@ -165,9 +180,11 @@ def tree_launches(
     return {launch.name: launch for launch in launches}
 
 
-def radix_selection(launcher: Launcher, arguments: dict[str, Any]) -> Callable[[], None]:
+def radix_selection(
+    launcher: Launcher, arguments: dict[str, Any], sum_digits: Callable[[], None]
+) -> Callable[[], None]:
     """Fixes the threshold digit by digit. Once it separates the rows, the rest do nothing."""
-    launches = []
+    launches: list[Callable[[], None]] = []
     for unknown in range(64, 0, -layout.DIGIT_BITS):
         digit = arguments | {
             "known_bits": 2**64 - 2**unknown,
@@ -180,6 +197,7 @@ def radix_selection(launcher: Launcher, arguments: dict[str, Any]) -> Callable[[
                 digit,
                 per_thread=layout.ROWS_PER_THREAD,
             ),
+            sum_digits,
             launcher.blocks("sampling.pick_digit", 1, digit),
         ]
 

@@ -22,9 +22,10 @@ KERNEL_FOLDER = next(
 INT2 = np.dtype([("x", "i4"), ("y", "i4")])
 DOUBLE2 = np.dtype([("x", "f8"), ("y", "f8")])
 _RECORDS = {name: item for name, item in vars(layout).items() if isinstance(item, np.dtype)}
-_SCALARS = {"u8": "u1", "int": "i4", "u32": "u4", "i64": "i8", "u64": "u8", "double": "f8"}
+_SCALARS = {"u8": "u1", "short": "i2", "int": "i4", "u32": "u4", "i64": "i8", "u64": "u8"}
 C_TYPES: dict[str, np.dtype] = {
     **{name: np.dtype(code) for name, code in _SCALARS.items()},
+    "double": np.dtype("f8"),
     "int2": INT2,
     "double2": DOUBLE2,
     **_RECORDS,

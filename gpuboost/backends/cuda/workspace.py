@@ -9,7 +9,9 @@ import numpy as np
 from gpuboost import layout
 from gpuboost.backends.cuda import ranking, runtime
 from gpuboost.backends.cuda.budget import Sizes, bytes_of
+from gpuboost.backends.cuda.cluster import ClusterSums
 from gpuboost.backends.cuda.columns import DrawnColumns
+from gpuboost.backends.cuda.graphs import Recorder
 from gpuboost.backends.cuda.kernels import Launch, Launcher, allocate
 from gpuboost.backends.cuda.launches import (
     allocate_arguments,
@@ -50,6 +52,11 @@ class CudaWorkspace:
             launcher, sizes, bins.storage, self.walker.arguments, problem, plan
         )
         self._drawn = DrawnColumns(launcher, bins.storage, self.arguments)
+        self._recorder = Recorder(tuning.graphs)
+        self._cluster = None
+        if problem.share is not None and sizes.on_cluster:
+            peers = problem.share.peers
+            self._cluster = ClusterSums(peers, self._recorder, bins.storage, self.arguments)
         self._make_launches()
         self._progress = pinned_array(layout.Progress, sizes.tree_count)
         self._grown = pinned_array(layout.GrownNode, sizes.tree_count * (2 * sizes.order_size + 1))
@@ -62,7 +69,9 @@ class CudaWorkspace:
         if sizes.categorical_count:
             self._copies.append((self.arguments["grown_subsets"].reshape(-1), self._subsets))
         if sizes.ranks_rows:
-            self._find_threshold = self._capture(radix_selection(launcher, self.arguments))
+            sum_digits = self._cluster.sum_digits if self._cluster else lambda: None
+            selection = radix_selection(launcher, self.arguments, sum_digits)
+            self._find_threshold = self._recorder.capture(selection)
 
     def compute_gradients(self) -> None:
         if self._problem.loss == layout.Loss.LAMBDARANK:
@@ -80,40 +89,50 @@ class CudaWorkspace:
             self._find_threshold()
         else:
             self.arguments["sample"].storage.fill(0)
-        sure_row = random_key % self._sizes.row_count
+        sure_row = random_key % self._sizes.total_rows
         self._launches["draw_sample"](random_key=random_key, sure_row=sure_row)
+        if self._cluster and self._sizes.ranks_rows:  # a plain sample is never amplified
+            self._cluster.sum_tally()
 
     def sampled_rows(self) -> tuple[Array, Array | None]:
         rows, row_count = self.arguments["sample_rows"], self._sizes.row_count
         if not self._sizes.samples_rows:
             return runtime.import_cupy().arange(row_count, dtype=np.int32), None
-        (sample,) = self.arguments["sample"].storage.get().view(layout.Sample)
-        kept, size = divmod(int(sample["tally"]), 2**32)
-        if kept == size:
+        tallies = self.arguments["samples"].storage.get().view(layout.Sample)["tally"].tolist()
+        size, (kept, whole_size) = tallies[0] % 2**32, divmod(tallies[-1], 2**32)
+        if kept == whole_size:
             return rows[:size], None
         is_amplified = self.arguments["amplified"][:size] != 0
-        amplification = (row_count - kept) / (size - kept)
+        amplification = (self._sizes.total_rows - kept) / (whole_size - kept)
         return rows[:size], runtime.import_cupy().where(is_amplified, amplification, 1.0)
 
     def select_features(self, in_tree: np.ndarray) -> None:
         self._drawn.select(in_tree)
+        if self._cluster:
+            self._cluster.select_features(in_tree)
 
     def start_trees(self, first_output: int, random_key: int) -> None:
         self._first_output, self._random_key = first_output, random_key
+        if self._cluster:
+            self._cluster.round = 0
         if self._plan.features.node_share < 1:  # only then is the key used, and a graph fixes it
-            _start(self._launches, first_output, random_key)
+            _start(self._launches, self._cluster, first_output, random_key)
             return
         if first_output not in self._starts:
-            self._starts[first_output] = self._capture(
-                partial(_start, self._launches, first_output)
+            self._starts[first_output] = self._recorder.capture(
+                partial(_start, self._launches, self._cluster, first_output)
             )
         self._starts[first_output]()
 
     def partition_rows(self) -> None:
-        self._launches["partition_rows"]()
+        self._run("partition_rows", "place_rows")
 
     def build_histograms(self) -> None:
         self._run("clear_histograms", "build_histograms", "add_entries")
+        if self._cluster:
+            self._launches["move_parcel"](is_back=0)
+            self._cluster.sum_histograms(self._sizes)
+            self._launches["move_parcel"](is_back=1)
 
     def find_splits(self) -> None:
         self._run("find_splits", "find_subsets", "measure_questions", "sum_questions")
@@ -123,12 +142,12 @@ class CudaWorkspace:
         self._run("place_children", "plan_round", "plan_level")
 
     def record(self, steps: Callable[[], None]) -> Callable[[], None]:
-        replay, limb_room = self._capture(steps), self._sizes.limb_room
+        replay, limb_room = self._recorder.capture(steps), self._sizes.limb_room
 
         def run() -> None:
             nonlocal replay, limb_room
             if limb_room != self._sizes.limb_room:
-                replay, limb_room = self._capture(steps), self._sizes.limb_room
+                replay, limb_room = self._recorder.capture(steps), self._sizes.limb_room
             replay()
 
         return run
@@ -193,24 +212,16 @@ class CudaWorkspace:
         """Most fits never need a second one. The budget has left room for them all."""
         self._sizes = sizes = replace(self._sizes, limb_room=self._sizes.limb_room + 1)
         self._launches, self._starts = {}, {}  # which hold the old buffers
-        self.arguments.update(
-            limbs=None, histograms=None, limb_room=sizes.limb_room, cell_words=sizes.cell_words
-        )
-        buffers = {name: sizes.buffers()[name] for name in ("histograms", "limbs")}
+        names = "histograms", "limbs", "parcel"
+        buffers = {name: own for name, own in sizes.buffers().items() if name in names}
+        self.arguments.update(dict.fromkeys(buffers))
+        for name in ("limb_room", "cell_words", "sent_words"):
+            self.arguments[name] = getattr(sizes, name)
         self._require_bytes(bytes_of(buffers))
         self.arguments.update({name: allocate(*own) for name, own in buffers.items()})
+        if self._cluster:
+            self.arguments["parcel"].fill(0)
         self._make_launches()
-
-    def _capture(self, steps: Callable[[], None]) -> Callable[[], None]:
-        if not self._tuning.graphs:
-            return steps
-        stream = runtime.import_cupy().cuda.get_current_stream()
-        stream.begin_capture()
-        try:
-            steps()
-        finally:
-            graph = stream.end_capture()
-        return partial(graph.launch, stream)
 
     def _run(self, *kernels: str) -> None:
         """Leaves out those that this fit has no work for."""
@@ -219,7 +230,14 @@ class CudaWorkspace:
                 self._launches[kernel]()
 
 
-def _start(launches: dict[str, Launch], first_output: int, random_key: int = 0) -> None:
-    for kernel in ("count_exponents", "choose_scales", "quantise_rows"):
+def _start(
+    launches: dict[str, Launch], cluster: ClusterSums | None, first_output: int, random_key: int = 0
+) -> None:
+    launches["count_exponents"](first_output=first_output)
+    if cluster:
+        cluster.sum_exponents()
+    for kernel in ("choose_scales", "quantise_rows"):
         launches[kernel](first_output=first_output)
+    if cluster:
+        cluster.sum_totals()
     launches["start_trees"](first_output=first_output, random_key=random_key)
