@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 from sklearn.base import clone
 
+from gpuboost.backends.peers import ALONE
 from gpuboost.backends.selection import backend_for_training
 from gpuboost.booster import Booster
 from gpuboost.boosting.fit import DEFAULT_FRACTION
@@ -28,8 +29,8 @@ from gpuboost.cli.reports import (
 from gpuboost.cli.saving import checkpoints, rescuing
 from gpuboost.cli.target import infer_task, label_named, target_values
 from gpuboost.cli.tasks import CLASSIFICATION
-from gpuboost.data.arrays import open_data
 from gpuboost.data.inference import learn_schema
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.schema import quote_all
 from gpuboost.estimators import Estimator, load
 from gpuboost.objectives.metrics import chosen_metrics
@@ -120,8 +121,7 @@ def _read(
     if not arguments.eval_set:
         return estimator, rows, []
     if start is None:
-        data = open_data(rows.features, min_rows=1, has_categories=True)
-        schema, _ = learn_schema(data, categorical, None, None)
+        schema, _ = learn_schema(Pieces.of([rows.features]), categorical, None, None, ALONE)
     else:
         schema = start.schema
     is_text = rows.target.type == pa.string()
