@@ -32,6 +32,7 @@ from gpuboost.backends.cuda import (
     transfer,
 )
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.nccl import NcclPeers  # noqa: F401
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.order_statistics import values_at  # noqa: F401
 from gpuboost.backends.peers import ALONE, Part, Share  # noqa: F401

@@ -72,24 +72,27 @@ def _rows_of(data, rows):
     return data.tocsr()[rows] if hasattr(data, "tocsr") else np.asarray(data)[rows]
 
 
-def fit_on_threads(model, X, y, *, size, seed=0, eval_set=(), **arguments):
+def fit_own_rows(peers, model, X, y, *, seed=0, eval_set=(), **arguments):
+    """One worker's fit, on the rows that `deal` gives it."""
+    size = peers.size
+
+    def part(X, qid):
+        rows = np.flatnonzero(deal(X.shape[0], size, seed, qid) == peers.rank)
+        return Part(_rows_of(X, rows), Share(X.shape[0], peers, rows)), rows
+
+    own, (training, rows) = dict(arguments), part(X, arguments.get("qid"))
+    qids = arguments.get("eval_qid") or [None] * len(eval_set)
+    sets = [part(X, qid) for (X, _), qid in zip(eval_set, qids, strict=True)]
+    for name in own.keys() & {"sample_weight", "init_score", "qid"}:
+        own[name] = _rows_of(own[name], rows)
+        if own.get(f"eval_{name}") is not None:
+            pairs = zip(own[f"eval_{name}"], sets, strict=True)
+            own[f"eval_{name}"] = [_rows_of(values, at) for values, (_, at) in pairs]
+    pairs = zip(sets, eval_set, strict=True)
+    own["eval_set"] = [(X, _rows_of(y, at)) for (X, at), (_, y) in pairs] or None
+    return clone(model).fit(training, _rows_of(y, rows), **own)
+
+
+def fit_on_threads(model, X, y, *, size, **arguments):
     """The fitted estimator of each worker."""
-
-    def work(peers):
-        def part(X, qid):
-            rows = np.flatnonzero(deal(X.shape[0], size, seed, qid) == peers.rank)
-            return Part(_rows_of(X, rows), Share(X.shape[0], peers, rows)), rows
-
-        own, (training, rows) = dict(arguments), part(X, arguments.get("qid"))
-        qids = arguments.get("eval_qid") or [None] * len(eval_set)
-        sets = [part(X, qid) for (X, _), qid in zip(eval_set, qids, strict=True)]
-        for name in own.keys() & {"sample_weight", "init_score", "qid"}:
-            own[name] = _rows_of(own[name], rows)
-            if own.get(f"eval_{name}") is not None:
-                pairs = zip(own[f"eval_{name}"], sets, strict=True)
-                own[f"eval_{name}"] = [_rows_of(values, at) for values, (_, at) in pairs]
-        pairs = zip(sets, eval_set, strict=True)
-        own["eval_set"] = [(X, _rows_of(y, at)) for (X, at), (_, y) in pairs] or None
-        return clone(model).fit(training, _rows_of(y, rows), **own)
-
-    return on_threads(size, work)
+    return on_threads(size, lambda peers: fit_own_rows(peers, model, X, y, **arguments))

@@ -15,6 +15,11 @@ class Transfer(NamedTuple):
     nbytes: int
 
 
+class Collective(NamedTuple):
+    card: int
+    nbytes: int
+
+
 class Sectors(NamedTuple):
     """Of 32 bytes. One counts once for a block between two of its barriers."""
 
@@ -52,7 +57,6 @@ class Counters:
     """Calls of CuPy that compute or copy on the card. Each is one launch or, like a sort, a few."""
     transfers: list = field(default_factory=list)
     collectives: list = field(default_factory=list)
-    """The bytes of the array in each call of NCCL, on all the cards."""
     kernels: defaultdict = field(default_factory=lambda: defaultdict(KernelCounts))
     sectors: Counter = field(default_factory=Counter)
     """By the kernel, the name of its argument and the field of `Sectors`, in checking mode."""

@@ -19,6 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
+from .counters import Collective
 from .errors import EmulatorError
 from .machine import LOCK, Work, current, locked, pause
 from .memory import pointer_at
@@ -88,7 +89,9 @@ class NcclCommunicator:
         dtype = np.dtype(_TYPES[datatype])
         source, target = (self._span(own, count, dtype) for own in (sendbuf, recvbuf))
         call, self._call_count = self._call_count, self._call_count + 1
-        self._card.machine.counters.collectives.append(source.host.nbytes)
+        self._card.machine.counters.collectives.append(
+            Collective(self._card.id, source.host.nbytes)
+        )
         if self._last_call and self._last_call[0] is not queue:
             queue.wait_for(*self._last_call)
         queue.submit(Work(partial(self._send, call, source), (source.allocation,)))
