@@ -11,6 +11,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from gpuboost.backends.memory import module_of, to_host
+from gpuboost.backends.peers import Share
 from gpuboost.backends.protocol import Array
 from gpuboost.backends.selection import backend_beside
 from gpuboost.batch import Batch
@@ -70,7 +71,7 @@ class _GPUBoostEstimator(Params, BaseEstimator):
         self, X: Any, row_info: tuple[Any, ...], sets: EvalSets, callbacks: Any, init_model: Any
     ) -> Self:
         check_params(self)
-        start = None if init_model is None else _as_booster(init_model)
+        start = None if init_model is None else as_booster(init_model)
         coded = self.categorical_features is not None or bool(start and start.schema.kinds)
         source = open_source(self, X, *row_info, has_categories=coded)
         eval_sets = sets.open(self, has_categories=coded or source.may_have_levels)
@@ -280,15 +281,18 @@ class GPUBoostRanker(_NumberPredictor, RankerParams):
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, qid: Any = None) -> float:
         """The mean NDCG@10 of the queries."""
-        if qid is None:
-            raise ValueError("A ranking needs the query of each row: pass qid.")
-        scores = self.predict(X)
-        info = RowInfo.of(len(scores), y, sample_weight, None, qid, labels=False)
-        backend = backend_beside(scores)
-        with backend.session():
-            targets = prepare_targets(backend, info, classify=False)
-            ndcg = Ndcg(backend, targets, NDCG_DEPTH)
-            return ndcg(scores if targets.rows is None else scores[targets.rows])
+        return mean_ndcg(self.predict(X), y, sample_weight, qid)
+
+
+def mean_ndcg(scores: Array, y: Any, weights: Any, qid: Any, share: Share | None = None) -> float:
+    if qid is None:
+        raise ValueError("A ranking needs the query of each row: pass qid.")
+    info = RowInfo.of(len(scores), y, weights, None, qid, labels=False, share=share)
+    backend = backend_beside(scores)
+    with backend.session():
+        targets = prepare_targets(backend, info, classify=False)
+        ndcg = Ndcg(backend, targets, NDCG_DEPTH)
+        return ndcg(scores if targets.rows is None else scores[targets.rows])
 
 
 def _best_classes(scores: Array) -> Array:
@@ -304,7 +308,7 @@ def _host_score(metric: str, predictions: Array, y: Any, weights: Any) -> float:
     return float(getattr(metrics, metric)(y, to_host(predictions), sample_weight=weights))
 
 
-def _as_booster(model: Any) -> Booster:
+def as_booster(model: Any) -> Booster:
     model = load(model) if isinstance(model, str | os.PathLike) else model
     if not isinstance(model, Booster | _GPUBoostEstimator):
         raise TypeError(

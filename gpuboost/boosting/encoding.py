@@ -88,8 +88,8 @@ def _with_statistics(
     added: list[list[Array]] = [[] for _ in parts]
     keys_for = [_key_reader(setup, own) for own in parts]
     for statistic, values in _learn(setup, train, averaged, chosen, keys_for[0]):
-        table = Spread.of(MatrixTable.of(values.T), train.targets.share)
-        edges = find_edges(backend, table, np.full(len(values), -1), binning.max_bin)
+        table, numeric = MatrixTable.of(values.T), np.full(len(values), -1)
+        edges = find_edges(backend, Spread.of(table, train.targets.share), numeric, binning.max_bin)
         statistics.append(statistic)
         all_edges.append(edges)
         added[0] += bins_of(backend, values, edges)

@@ -33,6 +33,14 @@ class EvalSets:
     eval_qid: Any = None
 
     def open(self, params: Params, *, has_categories: bool) -> list[Source]:
+        opened: list[Source] = []
+        for number, own in enumerate(self.arguments()):
+            with prefixed_errors(f"eval_set {number}"):
+                opened.append(open_source(params, *own, has_categories=has_categories))
+        return opened
+
+    def arguments(self) -> list[tuple[Any, ...]]:
+        """For each set: X, y, the weights, the offsets and the query ids."""
         sets = [] if self.eval_set is None else self.eval_set
         is_pair = isinstance(sets, tuple) and len(sets) == 2
         if isinstance(sets, Dataset) or (is_pair and not isinstance(sets[0], tuple | Dataset)):
@@ -47,13 +55,8 @@ class EvalSets:
             ):
                 raise ValueError(f"{name} must be a list with an item for each eval_set.")
             extras.append(given or [None] * len(sets))
-
-        opened: list[Source] = []
-        for number, (own, *others) in enumerate(zip(sets, *extras, strict=True)):
-            with prefixed_errors(f"eval_set {number}"):
-                X, y = (own, None) if isinstance(own, Dataset) else own
-                opened.append(open_source(params, X, y, *others, has_categories=has_categories))
-        return opened
+        pairs = [(own, None) if isinstance(own, Dataset) else own for own in sets]
+        return [(*pair, *others) for pair, *others in zip(pairs, *extras, strict=True)]
 
 
 def _is_a_set(item: Any) -> bool:
@@ -68,11 +71,15 @@ def open_source(params: Params, X: Any, y: Any, *others: Any, has_categories: bo
                 "A Dataset has its own y, weights, offsets and queries. Pass it alone."
             )
         return X
+    require_target(params, y)
+    return Unbinned.of(X, y, *others, has_categories=has_categories, labels=params.takes_labels)
+
+
+def require_target(params: Params, y: Any) -> None:
     if y is None:
         raise ValueError(
             f"{type(params).__name__} requires y to be passed, but the target y is None."
         )
-    return Unbinned.of(X, y, *others, has_categories=has_categories, labels=params.takes_labels)
 
 
 def fit_booster(
