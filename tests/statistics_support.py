@@ -100,12 +100,17 @@ def recorded_screenings():
 
     def recording(sample, **rules):
         arrays = [np.array(sample.share), sample.targets, *sample.digits.values()]
-        arrays += [*sample.other_bins, sample.gradients_without(())]
-        arrays += [] if sample.weights is None else [sample.weights]
+        arrays += sample.other_bins + ([] if sample.weights is None else [sample.weights])
         if sample.queries is not None:
             arrays.append(np.unique(sample.queries, return_inverse=True)[1])
+
+        def gradients_without(columns):
+            arrays.append(sample.gradients_without(columns))
+            return arrays[-1]
+
+        choice = choose(replace(sample, gradients_without=gradients_without), **rules)
         digests.append(hashlib.sha256(b"".join(own.tobytes() for own in arrays)).digest())
-        return choose(sample, **rules)
+        return choice
 
     with patch.object(screening, "choose_encodings", recording):
         yield digests

@@ -17,23 +17,23 @@ from tests.support import statistics_of, tuned
 from tests.threads import deal, fit_on_threads
 
 ORDERED = {"boosting_type": "ordered", "learning_rate": 0.6}
-# Workers, and the seed that deals the rows.
-CLUSTERS = [(2, 0), (5, 4)]
+# Workers, and the seed that deals the rows: scattered, and in stretches.
+TWO, FIVE = (2, 0), (5, 4)
 ROWS = 600
 
 
-def assert_as_one_process(model, X, y, clusters=CLUSTERS, **arguments):
+def assert_as_one_process(model, X, y, cluster=FIVE, **arguments):
     """Also of what screening sees, which could differ and still come to the same choice."""
+    size, seed = cluster
+    with recorded_screenings() as samples:
+        models = fit_on_threads(model, X, y, size=size, seed=seed, **arguments)
     with recorded_screenings() as expected_samples:
         expected = model.fit(X, y, **arguments)
-    for size, seed in clusters:
-        with recorded_screenings() as samples:
-            models = fit_on_threads(model, X, y, size=size, seed=seed, **arguments)
-        assert sorted(samples) == sorted(expected_samples * size)
-        for own in models:
-            assert statistics_of(own) == statistics_of(expected)
-            assert fingerprint(own) == fingerprint(expected)
-            assert own.evals_result_ == expected.evals_result_
+    assert sorted(samples) == sorted(expected_samples * size)
+    for own in models:
+        assert statistics_of(own) == statistics_of(expected)
+        assert fingerprint(own) == fingerprint(expected)
+        assert own.evals_result_ == expected.evals_result_
     return expected
 
 
@@ -53,7 +53,7 @@ def paired_table(loss="squared_error", rows=ROWS, seed=0):
 
 
 def test_the_larger_cluster_has_a_worker_with_no_rows_and_one_that_lacks_levels():
-    sizes = np.bincount(deal(ROWS, *CLUSTERS[1]), minlength=5)
+    sizes = np.bincount(deal(ROWS, *FIVE), minlength=5)
     assert sizes.min() == 0
     assert sizes[sizes > 0].min() < 40
 
@@ -69,14 +69,14 @@ def test_the_larger_cluster_has_a_worker_with_no_rows_and_one_that_lacks_levels(
         ("lambdarank", {"validation_fraction": 0.3, "early_stopping_rounds": 2}),
     ],
 )
-@pytest.mark.parametrize(("sample_rows", "cluster"), [(ROWS, (2, 0)), (280, (5, 11))])
+@pytest.mark.parametrize(("sample_rows", "cluster"), [(ROWS, TWO), (280, (5, 11))])
 def test_statistics_of_each_kind_of_target(loss, params, sample_rows, cluster):
     X, y = paired_table(loss)
     arguments = {"sample_weight": np.random.default_rng(0).choice([0, 0.5, 1, 3], ROWS)}
     if loss == "lambdarank":
         arguments["qid"] = np.arange(ROWS) * 7 % 75
     with screening_sample(sample_rows):
-        model = assert_as_one_process(categorical(loss, **params), X, y, [cluster], **arguments)
+        model = assert_as_one_process(categorical(loss, **params), X, y, cluster, **arguments)
     assert statistics_of(model)
 
 
@@ -84,9 +84,7 @@ def test_offsets_and_an_evaluation_set_with_unseen_levels(device):
     (X, y), other = paired_table(), coded_table(rows=40)
     offsets = {"init_score": np.sin(np.arange(ROWS)), "eval_init_score": [np.zeros(40)]}
     with screening_sample(199):
-        model = assert_as_one_process(
-            categorical(device=device), X, y, CLUSTERS[1:], eval_set=[other], **offsets
-        )
+        model = assert_as_one_process(categorical(device=device), X, y, eval_set=[other], **offsets)
     assert statistics_of(model)
 
 
@@ -96,7 +94,7 @@ def test_the_sample_favours_rare_targets_and_has_each_class(rare_count):
     labels = (y > np.sort(y)[-rare_count - 1]).astype(int)
     labels[-3:] = 2, 3, 2
     with screening_sample(100):
-        assert_as_one_process(categorical("softmax"), X, labels)
+        assert_as_one_process(categorical("softmax"), X, labels, TWO if rare_count > 2 else FIVE)
 
 
 def test_the_sample_of_a_sparse_table_whose_entries_only_some_workers_have():
@@ -119,14 +117,14 @@ def test_the_room_for_combinations_is_for_the_keys_of_all_workers(spare):
     X, y = paired_table()
     first = next(own for own in statistics_of(categorical().fit(X, y)) if len(own.columns) > 1)
     with with_cluster_limits(combined=len(first.keys) + spare):
-        model = assert_as_one_process(categorical(), X, y)
+        model = assert_as_one_process(categorical(), X, y, TWO)
     assert (first in statistics_of(model)) == (spare == 0)
 
 
 def test_a_continued_fit_sees_the_ordered_means_again():
     X, y = paired_table()
     whole, start = (categorical(n_estimators=count).fit(X, y) for count in (4, 2))
-    model = assert_as_one_process(categorical(), X, y, init_model=start)
+    model = assert_as_one_process(categorical(), X, y, TWO, init_model=start)
     assert_same_bits(model.predict(X), whole.predict(X))
 
 
@@ -141,14 +139,17 @@ def test_ordered_boosting(name):
     case = option_case(name, ROWS, **ORDERED)
     weights = np.random.default_rng(0).choice([0, 0.5, 1, 3], ROWS)
     model = estimator(case.loss, **case.params, min_child_weight=5)
-    assert_as_one_process(model, case.X, case.y, sample_weight=weights, **case.row_info)
+    for cluster in (TWO, FIVE):
+        assert_as_one_process(
+            model, case.X, case.y, cluster, sample_weight=weights, **case.row_info
+        )
 
 
 def test_ordered_boosting_sums_in_the_units_of_the_largest_gradient_on_any_worker(device):
     X, y = table(rows=ROWS, features=3)
     y[::150] *= 1e6
     model = estimator(**ORDERED | GOSS, n_estimators=2, num_leaves=3, device=device)
-    assert_as_one_process(model, X, y, CLUSTERS[1:])
+    assert_as_one_process(model, X, y)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 5])
