@@ -571,3 +571,30 @@ def grown_in_shares(X, y, **params):
 def asking_at_once(count):
     """The scores that the workers pass around in one sum, for an area under a curve."""
     return patch("gpuboost.objectives.metrics._ASKED_AT_ONCE", count)
+
+
+def dask_seats():
+    """The jobs that this process, a Dask worker, is in."""
+    from gpuboost.dask import seat
+
+    return list(seat._seats)
+
+
+def without_pause_grace():
+    return patch("gpuboost.dask.job._PAUSE_SECONDS", 0)
+
+
+def stretches_by_worker(*arguments):
+    from gpuboost.dask import balance
+
+    return balance.stretches_by_worker(*arguments)
+
+
+def on_dask_peers(workers, work):
+    """`work(peers)` on each of those workers of the current client. Returns the first's result."""
+    from gpuboost.dask.job import Job
+    from gpuboost.dask.peers import DaskPeers
+
+    with Job(workers) as job:
+        job.enrol()
+        return job.wait(job.launch(lambda seat: work(DaskPeers(seat)), dict.fromkeys(workers, ())))

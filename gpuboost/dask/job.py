@@ -23,7 +23,7 @@ Result = TypeVar("Result")
 
 _CENSUS_SECONDS = 0.5
 # A worker may pause for a moment while it spills to disk.
-PAUSE_SECONDS = 5.0
+_PAUSE_SECONDS = 5.0
 # How long a broken connection goes unreported, so that its cause reaches the client first.
 _CAUSE_SECONDS = 10.0
 
@@ -43,7 +43,8 @@ class Job:
         self.has_all_workers = len(self._census) == len(known)
         self._identities: dict[str, str] = {}
         self._held: list[Future] = []
-        self._started: set[futures.Future] = set()
+        self._started: list[futures.Future] = []
+        self._gathers: list[futures.Future] = []
         self._alarms: list[futures.Future] = []
 
     def __enter__(self) -> Self:
@@ -51,9 +52,10 @@ class Job:
         return self
 
     def __exit__(self, *_: object) -> None:
-        for own in list(self._started):
+        for own in self._started:
             own.cancel()
         self.release_all_but([])
+        futures.wait(self._gathers, _CENSUS_SECONDS)
 
     def enrol(self) -> None:
         answers = self.ask_each(_enrol)
@@ -93,7 +95,7 @@ class Job:
         return future
 
     def fetch(self, computed: Any) -> Any:
-        return self.wait(self.start(self._gathered(computed)))
+        return self.wait(self._gather(computed))
 
     def launch(self, work: Callable, arguments: dict[str, Sequence[Any]]) -> futures.Future:
         """`work(seat, *arguments)` on each of those workers. The outcome is the first one's."""
@@ -103,8 +105,8 @@ class Job:
             self.submit(_run, _Role(self.name, rank, members, work), *own, on=address)
             for rank, (address, own) in enumerate(arguments.items())
         ]
-        self._alarms.append(self.start(self._gathered(tasks)))
-        return self.start(self._gathered(tasks[0]))
+        self._alarms.append(self._gather(tasks))
+        return self._gather(tasks[0])
 
     def call_first(self, service: str, **arguments: Any) -> futures.Future:
         """Through the scheduler, since a client may not be able to reach the workers."""
@@ -123,8 +125,7 @@ class Job:
 
     def start(self, work: Coroutine[Any, Any, Result]) -> "futures.Future[Result]":
         started = asyncio.run_coroutine_threadsafe(work, self.client.loop.asyncio_loop)
-        self._started.add(started)
-        started.add_done_callback(self._started.discard)
+        self._started = [*(own for own in self._started if not own.done()), started]
         return started
 
     def wait(self, *wanted: futures.Future) -> Any:
@@ -139,6 +140,12 @@ class Job:
             if self.client.status != "running":
                 raise ConnectionError("The client was closed, or has lost its scheduler.")
             futures.wait([*wanted, *self._alarms], _CENSUS_SECONDS, futures.FIRST_COMPLETED)
+
+    def _gather(self, computed: Any) -> futures.Future:
+        """It ends when they are released. Cancelled, Dask would log errors of its own."""
+        loop = self.client.loop.asyncio_loop
+        self._gathers.append(asyncio.run_coroutine_threadsafe(self._gathered(computed), loop))
+        return self._gathers[-1]
 
     async def _gathered(self, computed: Any) -> Any:
         try:
@@ -159,7 +166,7 @@ class Job:
             paused = [at for at in self.addresses if self._census[at]["status"] == "paused"]
             paused_since = {address: paused_since.get(address, now) for address in paused}
             for address, since in paused_since.items():
-                if now - since >= PAUSE_SECONDS:
+                if now - since >= _PAUSE_SECONDS:
                     raise MemoryError(
                         f"Dask paused the worker {address}, as it does when memory runs out. "
                         f"{self._memory_of(address)}"
