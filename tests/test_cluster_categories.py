@@ -1,9 +1,12 @@
 """Target statistics, screening and ordered boosting on several workers give one process's bits."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 import scipy.sparse
 
+from tests.cards import fit_on_cards
 from tests.cases import GOSS, assert_same_bits, estimator, fingerprint, option_case, table
 from tests.statistics_support import (
     CATEGORIES,
@@ -13,7 +16,7 @@ from tests.statistics_support import (
     screening_sample,
     with_cluster_limits,
 )
-from tests.support import statistics_of, tuned
+from tests.support import emulated, statistics_of, tuned
 from tests.threads import deal, fit_on_threads
 
 ORDERED = {"boosting_type": "ordered", "learning_rate": 0.6}
@@ -22,11 +25,12 @@ TWO, FIVE = (2, 0), (5, 4)
 ROWS = 600
 
 
-def assert_as_one_process(model, X, y, cluster=FIVE, **arguments):
+def assert_as_one_process(model, X, y, cluster=FIVE, on_gpus=False, **arguments):
     """Also of what screening sees, which could differ and still come to the same choice."""
     size, seed = cluster
-    with recorded_screenings() as samples:
-        models = fit_on_threads(model, X, y, size=size, seed=seed, **arguments)
+    fit = fit_on_cards if on_gpus else fit_on_threads
+    with recorded_screenings() as samples, emulated(devices=size) if on_gpus else nullcontext():
+        models = fit(model, X, y, size=size, seed=seed, **arguments)
     with recorded_screenings() as expected_samples:
         expected = model.fit(X, y, **arguments)
     assert sorted(samples) == sorted(expected_samples * size)
@@ -80,11 +84,12 @@ def test_statistics_of_each_kind_of_target(loss, params, sample_rows, cluster):
     assert statistics_of(model)
 
 
-def test_offsets_and_an_evaluation_set_with_unseen_levels(device):
+@pytest.mark.parametrize("on_gpus", [False, True])
+def test_offsets_and_an_evaluation_set_with_unseen_levels(on_gpus):
     (X, y), other = paired_table(), coded_table(rows=40)
     offsets = {"init_score": np.sin(np.arange(ROWS)), "eval_init_score": [np.zeros(40)]}
     with screening_sample(199):
-        model = assert_as_one_process(categorical(device=device), X, y, eval_set=[other], **offsets)
+        model = assert_as_one_process(categorical(), X, y, on_gpus=on_gpus, eval_set=[other], **offsets)
     assert statistics_of(model)
 
 
@@ -145,11 +150,12 @@ def test_ordered_boosting(name):
         )
 
 
-def test_ordered_boosting_sums_in_the_units_of_the_largest_gradient_on_any_worker(device):
+@pytest.mark.parametrize("on_gpus", [False, True])
+def test_ordered_boosting_sums_in_the_units_of_the_largest_gradient_on_any_worker(on_gpus):
     X, y = table(rows=ROWS, features=3)
     y[::150] *= 1e6
-    model = estimator(**ORDERED | GOSS, n_estimators=2, num_leaves=3, device=device)
-    assert_as_one_process(model, X, y)
+    model = estimator(**ORDERED | GOSS, n_estimators=2, num_leaves=3)
+    assert_as_one_process(model, X, y, on_gpus=on_gpus)
 
 
 @pytest.mark.parametrize("rows", [2, 3, 5])
