@@ -1,17 +1,22 @@
 """Targets, weights, metrics and refitted leaves, when no worker has all the rows."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pytest
 from sklearn.base import clone
 
 from gpuboost import GPUBoostRegressor
-from tests.cases import OPTIONS, estimator, fingerprint, largest_gap, option_case, table
-from tests.support import Part, Share, asking_at_once, values_at
+from tests.cards import on_cards
+from tests.cases import estimator, fingerprint, largest_gap, option_case, table
+from tests.support import Part, Share, asking_at_once, emulated, values_at
 from tests.test_cluster_parity import assert_same_on_threads
 from tests.threads import on_threads
 
 ROWS = 90
 FEW_LAST = np.repeat([2, 0], [ROWS - 10, 10])  # and worker 1 has none
+OF_TARGETS = ("quantile", "sampled refit", "tweedie", "custom", "exponential", "class_weight", "rf")
+OF_TARGETS += ("number metrics", "class metrics", "ndcg")
 
 
 def fit_as_dealt(model, owners, X, y, **arguments):
@@ -20,9 +25,12 @@ def fit_as_dealt(model, owners, X, y, **arguments):
         own = {name: values[rows] for name, values in arguments.items()}
         # From a list, so that each worker's labels have a dtype of their own.
         labels = np.array(y[rows].tolist())
-        return clone(model).fit(Part(X[rows], Share(len(X), peers, rows)), labels, **own)
+        fitted = clone(model).set_params(device=f"cuda:{peers.rank}" if on_gpus else "cpu")
+        return fitted.fit(Part(X[rows], Share(len(X), peers, rows)), labels, **own)
 
-    return on_threads(owners.max() + 1, work)
+    on_gpus, size = model.device == "cuda", int(owners.max()) + 1
+    with emulated(devices=size) if on_gpus else nullcontext():
+        return (on_cards if on_gpus else on_threads)(size, work)
 
 
 def assert_same_as_dealt(model, owners, X, y, **arguments):
@@ -58,9 +66,10 @@ def test_the_values_at_some_ranks(group_count, tied_share, is_weighted):
         ]
 
 
-@pytest.mark.parametrize("name", [own for own in OPTIONS if "sym" not in own and "col" not in own])
-def test_an_option_with_a_worker_that_has_no_rows(name):
-    case = option_case(name, ROWS, min_child_samples=3, n_estimators=2)
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", OF_TARGETS)
+def test_an_option_with_a_worker_that_has_no_rows(name, device):
+    case = option_case(name, ROWS, min_child_samples=3, n_estimators=2, device=device)
     if name == "number metrics":
         case.params["eval_metric"] = ["rmse", "quantile"]
     weights = np.random.default_rng(0).lognormal(size=ROWS)
