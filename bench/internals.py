@@ -11,7 +11,8 @@ from unittest.mock import patch
 import numpy as np
 
 from gpuboost.backends import rules, selection
-from gpuboost.backends.cuda import runtime, source
+from gpuboost.backends import peers
+from gpuboost.backends.cuda import nccl, runtime, source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch
 from gpuboost.backends.protocol import Storage
@@ -22,6 +23,12 @@ from gpuboost.data import cuts
 from gpuboost.layout import HELD_ROW_BITS, LEAF, LIMB_BITS
 
 SWEEP = rules.SWEEP
+NcclPeers = nccl.NcclPeers
+
+
+def as_only_worker(X: np.ndarray) -> Any:
+    """Stands for X, and makes a fit take the paths of a cluster."""
+    return peers.Part(X, peers.Share(len(X), peers.ALONE, np.arange(len(X))))
 
 
 def tuned(**choices: Any) -> AbstractContextManager[Any]:

@@ -77,6 +77,8 @@ def launch_every_kernel() -> Iterator[Record]:
     # Within a pool's block, an overrun is in bounds and a stale value counts as written.
     with internals.watched_launches(note, pooled=False), internals.bin_sample(_BIN_SAMPLE_ROWS):
         yield from parity.compare(_MIXES)
+        table, _ = _MIXES[0].build()
+        _MIXES[0].estimator(device="cuda").fit(internals.as_only_worker(table.X), table.y)
     yield {
         "case": "coverage",
         "kernels": sorted(launched),

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from bench import report
-from bench.gpu_check import huge, kernels, parity, peers, sanitizer, scoring, sweep
+from bench.gpu_check import cluster, huge, kernels, parity, peers, sanitizer, scoring, sweep
 from bench.jobs import Job, Record, run_job
 
 
@@ -23,6 +23,7 @@ class Stage:
 
 STAGES = {
     "parity": Stage(parity.jobs, weight=4),
+    "cluster": Stage(cluster.jobs, weight=3),
     "kernels": Stage(kernels.jobs, weight=2),
     "huge": Stage(huge.jobs, weight=4),
     "sanitizer": Stage(sanitizer.jobs, weight=5),

@@ -120,7 +120,7 @@ class Queue:
 
     def synchronize(self, cause):
         self.refuse_in_capture(cause)
-        self.card.machine.counters.synchronisation_causes[cause] += 1
+        self.card.count_synchronisation(cause)
         for queue in (self, *self._implicitly_ordered()):
             queue.run_until(queue.submitted)
 
@@ -152,6 +152,7 @@ class Card:
         self.memory_bytes = memory_bytes
         self.held_bytes = 0
         self.peak_bytes = 0
+        self.synchronisations = 0
         self.has_context = False
         self.queues = []
         self.null_queue = Queue(self)
@@ -163,8 +164,12 @@ class Card:
         for queue in self.queues:
             queue.run_until(queue.submitted)
 
-    def synchronize(self, cause):
+    def count_synchronisation(self, cause):
+        self.synchronisations += 1
         self.machine.counters.synchronisation_causes[cause] += 1
+
+    def synchronize(self, cause):
+        self.count_synchronisation(cause)
         self.finish()
 
     def require_own(self, card, what):

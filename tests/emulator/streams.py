@@ -107,7 +107,7 @@ class Event:
     @locked
     def synchronize(self):
         current().queue().refuse_in_capture("Event.synchronize")
-        current().counters.synchronisation_causes["Event.synchronize"] += 1
+        self._card.count_synchronisation("Event.synchronize")
         if self._queue:
             self._queue.run_until(self._position)
 
