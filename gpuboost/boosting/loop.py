@@ -4,7 +4,7 @@ import math
 import multiprocessing
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
@@ -55,11 +55,10 @@ def run_rounds(
         searching=searching,
         _boosters=[ensemble.booster for ensemble in shown],
     )
-    # Logged lines show the progress themselves, and would run into the bar.
-    is_quiet = params.verbose < 0 or any(isinstance(own, LogResults) for own in listeners)
+    bar = progress_bar(state) if shows_progress(params, listeners) else nullcontext(lambda: None)
     stopping = _EarlyStopping(params, ensembles)
     try:
-        with _progress_bar(state, is_quiet=is_quiet) as report:
+        with bar as report:
             kept, is_rescheduled = _boost(params, ensembles, listeners, state, stopping, report)
         state._boosters = [partial(ensemble.booster, kept) for ensemble in shown]
         is_final = state.stopped or not searching
@@ -80,7 +79,7 @@ def _boost(
     listeners: Sequence[Callback],
     state: TrainingState,
     stopping: "_EarlyStopping",
-    report: Callable[[Results], None],
+    report: Callable[[], None],
 ) -> tuple[int, bool]:
     """Returns the number of rounds to keep, and whether a callback set the learning rate."""
     finished, is_due, is_rescheduled = state.round, False, False
@@ -96,7 +95,7 @@ def _boost(
         results = _mean([own.add_round(float(state.learning_rate)) for own in ensembles])
         finished += 1
         state.results = {name: {r.name: r.value for r in own} for name, own in results.items()}
-        report(results)
+        report()
         is_due = stopping.is_due(results, finished)
         if is_due and not state.searching:
             state.stop()
@@ -158,6 +157,12 @@ class _EarlyStopping:
         return round_number - self.best_round >= self._patience
 
 
+def shows_progress(params: Params, listeners: Sequence[Callback]) -> bool:
+    # Logged lines show the progress themselves, and would run into the bar.
+    is_quiet = params.verbose < 0 or any(isinstance(own, LogResults) for own in listeners)
+    return not is_quiet and _is_watched()
+
+
 def _is_watched() -> bool:
     """Not in a log, nor in the workers of a parallel search, which share one terminal."""
     if multiprocessing.current_process().name != "MainProcess":
@@ -171,21 +176,18 @@ def _is_watched() -> bool:
 
 
 @contextmanager
-def _progress_bar(state: TrainingState, *, is_quiet: bool) -> Iterator[Callable[[Results], None]]:
-    """Only where someone watches, and only once a fit has taken a while."""
-    if is_quiet or not _is_watched():
-        yield lambda results: None
-        return
+def progress_bar(state: TrainingState) -> Iterator[Callable[[], None]]:
+    """Yields a function that shows the state anew, once a fit has taken a while."""
     from tqdm import tqdm
 
     class Bar(tqdm):
         monitor_interval = 0  # or it would leave a thread behind
 
-    def report(results: Results) -> None:
-        if results:
-            _, result = _watched(results)
-            bar.set_postfix_str(f"{result.name} {result.value:.5g}", refresh=False)
-        bar.update()
+    def report() -> None:
+        if state.results:
+            metric, value = next(iter([*state.results.values()][-1].items()))
+            bar.set_postfix_str(f"{metric} {value:.5g}", refresh=False)
+        bar.update(state.round - bar.n)
 
     name, last = ("gpuboost search", None) if state.searching else ("gpuboost", state.last_round)
     with Bar(desc=name, initial=state.round, total=last, unit="round", delay=_QUIET_SECONDS) as bar:
