@@ -47,6 +47,8 @@ from gpuboost.boosting.preparation import prepare
 from gpuboost.boosting.slots import Slots
 from gpuboost.data import bundles, cuts
 from gpuboost.data.cells import take_rows
+from gpuboost.data.pieces import Pieces  # noqa: F401
+from gpuboost.data.rebinning import read_bins
 from gpuboost.data.tables import MatrixTable
 from gpuboost.dataset import Unbinned
 from gpuboost.edges import Edges
@@ -179,6 +181,21 @@ def binned_arrays_of(dataset):
     bins, edges = dataset.binned.bins, dataset.binned.binning.edges
     stored = {"columns": bins.columns, "row_starts": bins.row_starts, "entries": bins.entries}
     return stored | {"edges": edges.values.view(np.int64), "edge_counts": edges.counts}
+
+
+def binning_of(dataset):
+    """All that workers must agree on."""
+    binning, storage = dataset.binned.binning, dataset.binned.bins.storage
+    return binning.schema, binning.features, binning.edges.values, binning.edges.counts, vars(storage)
+
+
+def row_bins_of(dataset):
+    """For each row, its bins and then the hash that breaks its ties."""
+    backend, binned = dataset.choose_backend(dataset), dataset.binned
+    with backend.session():
+        features = range(len(binned.binning.features))
+        columns = [to_host(read_bins(backend, binned.bins, own)) for own in features]
+    return np.column_stack([*columns, to_host(binned.tie_breaks)])
 
 
 def byte_columns_of(dataset):
@@ -460,6 +477,14 @@ def places_in_order(numbers, order, seed=0):
 def bin_sample(rows):
     """Takes bin edges from so many rows, so that small tables are sampled too."""
     return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+def sample_groups(cells):
+    return patch.object(cuts, "GROUP_CELLS", cells)
+
+
+def parquet_batches(cells):
+    return patch("gpuboost.data.parquet.BATCH_CELLS", cells)
 
 
 def screening_sample(rows):
