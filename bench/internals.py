@@ -10,8 +10,7 @@ from unittest.mock import patch
 
 import numpy as np
 
-from gpuboost.backends import rules, selection
-from gpuboost.backends import peers
+from gpuboost.backends import peers, rules, selection
 from gpuboost.backends.cuda import nccl, runtime, source
 from gpuboost.backends.cuda.backend import CudaBackend
 from gpuboost.backends.cuda.kernels import Launch

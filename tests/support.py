@@ -186,7 +186,13 @@ def binned_arrays_of(dataset):
 def binning_of(dataset):
     """All that workers must agree on."""
     binning, storage = dataset.binned.binning, dataset.binned.bins.storage
-    return binning.schema, binning.features, binning.edges.values, binning.edges.counts, vars(storage)
+    return (
+        binning.schema,
+        binning.features,
+        binning.edges.values,
+        binning.edges.counts,
+        vars(storage),
+    )
 
 
 def row_bins_of(dataset):

@@ -39,7 +39,9 @@ def test_parquet_gives_the_model_of_the_frame(device):
     frame = cli.frame().assign(query=lambda own: own.id % 9, y=lambda own: own.id % 3)
     frame["late"] = np.where(frame.id > 150, frame.town, None)
     params = {"categorical_features": ["shop"], "device": device}
-    data = Dataset.from_parquet(write_folder(frame), "y", "w", init_score="x", qid="query", **params)
+    data = Dataset.from_parquet(
+        write_folder(frame), "y", "w", init_score="x", qid="query", **params
+    )
     model, X = GPUBoostRanker(**QUICK | params), frame[["id", "shop", "town", "late"]]
     expected = fingerprint(model.fit(X, frame.y, frame.w, init_score=frame.x, qid=frame["query"]))
     assert fingerprint(model.fit(data)) == expected
@@ -135,27 +137,28 @@ def test_batches_take_few_passes_and_may_reuse_their_buffers(as_batch, expected)
 
 
 def test_only_the_bins_are_kept_and_only_once():
-    rows, columns, rng = 4000, 200, np.random.default_rng(0)
-    names = ["y", *map(str, range(columns))]
-    pq.write_table(pa.table(list(rng.normal(size=(201, rows)).round(1)), names), "t.parquet")
-    paths, bin_bytes = ["t.parquet"] * 20, 20 * rows * columns
-    model, arrow = GPUBoostRegressor(n_estimators=1, num_leaves=2, n_jobs=1, device="cpu"), []
+    rows, columns, files = 5000, 200, 8
+    cells = np.random.default_rng(0).normal(size=(1 + columns, rows)).round(1)
+    pq.write_table(pa.table(list(cells), ["y", *map(str, range(columns))]), "t.parquet")
+    # A small sample keeps the histogram's buffers, which do not grow with the table, out of it.
+    model = GPUBoostRegressor(n_estimators=1, num_leaves=2, subsample=0.02, max_bin=8, n_jobs=1)
 
-    def fit(paths):
-        data = Dataset.from_parquet(paths, "y", n_jobs=1, device="cpu")
-        arrow.append(pa.total_allocated_bytes())
+    def fit(count):
+        data = Dataset.from_parquet(["t.parquet"] * count, "y", max_bin=8, n_jobs=1, device="cpu")
         model.fit(data)
+        return data
 
-    with parquet_batches(2**20), bin_sample(5000), sample_groups(2**16), without_column_copy():
-        fit(paths[:2])  # which loads and compiles
+    with parquet_batches(2**20), bin_sample(2500), sample_groups(2**16), without_column_copy():
+        fit(2)  # which loads and compiles
+        in_arrow = pa.total_allocated_bytes()  # which tracemalloc does not see
         tracemalloc.start()
         try:
-            fit(paths)
-            peak = tracemalloc.get_traced_memory()[1]
+            data, peak = fit(files), tracemalloc.get_traced_memory()[1]
         finally:
             tracemalloc.stop()
-    assert bin_bytes < peak < 1.8 * bin_bytes
-    assert arrow[1] - arrow[0] < bin_bytes / 8
+    bin_bytes = data.shape[0] * columns
+    assert bin_bytes < peak < 1.7 * bin_bytes
+    assert pa.total_allocated_bytes() - in_arrow < bin_bytes / 8
 
 
 @pytest.mark.parametrize(

@@ -59,7 +59,12 @@ def test_frames_whose_partitions_lack_classes_and_levels(client):
 
     def arguments(own):
         X = own[["x", "town", "kind"]]
-        return {"X": X, "y": own.y, "sample_weight": own.w, "eval_set": [(X.loc[:2], own.y.loc[:2])]}
+        return {
+            "X": X,
+            "y": own.y,
+            "sample_weight": own.w,
+            "eval_set": [(X.loc[:2], own.y.loc[:2])],
+        }
 
     model = estimator("softmax", early_stopping_rounds=2, min_child_samples=2, **GOSS)
     found, local = on_dask(model).fit(**arguments(lazy)), arguments(lazy.compute())
