@@ -1,9 +1,9 @@
 """Trains on Parquet files under a memory cap, and compares with a fit on the table in memory.
 
 The cap is RLIMIT_DATA, set before the child process starts. Linux then refuses any private writable
-mapping beyond it, whether or not its pages are ever touched: Python's, NumPy's and Arrow's heaps and
-the threads' stacks all count, and swap cannot help. Only libraries' code and the kernel's file cache
-are outside it. Arrow is told to use malloc, since its own allocator reserves a gigabyte at once.
+mapping beyond it, whether or not its pages are ever touched. Python's, NumPy's and Arrow's heaps
+and the threads' stacks all count, and swap cannot help. Only code and the kernel's file cache are
+outside it. Arrow is told to use malloc, since its own allocator reserves far more than it touches.
 """
 
 import argparse

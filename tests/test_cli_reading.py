@@ -2,6 +2,7 @@
 
 import datetime as dt
 import gzip
+import os
 from pathlib import Path
 
 import pyarrow as pa
@@ -146,7 +147,8 @@ def test_a_bad_file_gets_a_clear_message(contents, phrases):
 
 def test_other_files_get_a_clear_message():
     train("absent.csv").refused("absent.csv", "No such file")
-    train(".").refused("no regular file")
+    train(".").refused("holds no file whose name ends in .parquet")
+    train(os.devnull).refused("no regular file")
     train(write("x,y\n", "t.xlsx")).refused(".xlsx", "CSV")
     train(write("x,y\n", "t.parquet")).refused("t.parquet", "Parquet")
     train(write(gzip.compress(b"x,y\n" + b"1,2\n" * 99)[:-12], "t.csv.gz")).refused("t.csv.gz")

@@ -136,29 +136,33 @@ def test_batches_take_few_passes_and_may_reuse_their_buffers(as_batch, expected)
     assert len(passes) == expected
 
 
+def traced(call, *arguments, **keywords):
+    tracemalloc.start()
+    try:
+        return call(*arguments, **keywords), tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
 def test_only_the_bins_are_kept_and_only_once():
-    rows, columns, files = 5000, 200, 8
+    rows, columns = 5000, 200
     cells = np.random.default_rng(0).normal(size=(1 + columns, rows)).round(1)
     pq.write_table(pa.table(list(cells), ["y", *map(str, range(columns))]), "t.parquet")
     # A small sample keeps the histogram's buffers, which do not grow with the table, out of it.
     model = GPUBoostRegressor(n_estimators=1, num_leaves=2, subsample=0.02, max_bin=8, n_jobs=1)
 
-    def fit(count):
-        data = Dataset.from_parquet(["t.parquet"] * count, "y", max_bin=8, n_jobs=1, device="cpu")
-        model.fit(data)
-        return data
+    def peaks(files):
+        paths = ["t.parquet"] * files
+        data, binning = traced(Dataset.from_parquet, paths, "y", max_bin=8, n_jobs=1, device="cpu")
+        assert pa.total_allocated_bytes() - in_arrow < file_bins  # which tracemalloc does not see
+        return binning, traced(model.fit, data)[1]
 
+    file_bins, in_arrow = rows * columns, pa.total_allocated_bytes()
     with parquet_batches(2**20), bin_sample(2500), sample_groups(2**16), without_column_copy():
-        fit(2)  # which loads and compiles
-        in_arrow = pa.total_allocated_bytes()  # which tracemalloc does not see
-        tracemalloc.start()
-        try:
-            data, peak = fit(files), tracemalloc.get_traced_memory()[1]
-        finally:
-            tracemalloc.stop()
-    bin_bytes = data.shape[0] * columns
-    assert bin_bytes < peak < 1.7 * bin_bytes
-    assert pa.total_allocated_bytes() - in_arrow < bin_bytes / 8
+        model.fit(Dataset.from_parquet("t.parquet", "y", max_bin=8, device="cpu"))  # to compile
+        (_, boosting_few), (binning, boosting) = peaks(2), peaks(8)
+    assert 8 * file_bins < binning < 1.5 * 8 * file_bins
+    assert boosting - boosting_few < 0.5 * 6 * file_bins
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from gpuboost import Dataset, GPUBoostRegressor
+from tests.cards import on_cards
 from tests.cases import fingerprint
 from tests.support import (
     Part,
@@ -14,6 +15,7 @@ from tests.support import (
     Share,
     bin_sample,
     binning_of,
+    emulated,
     row_bins_of,
     sample_groups,
     tuned,
@@ -101,21 +103,36 @@ def test_batches_get_the_bins_of_the_whole_table(kind, device):
 
 
 @pytest.mark.usefixtures("small_samples")
-@pytest.mark.parametrize(("size", "seed"), [(2, 0), (4, 1)])
+@pytest.mark.parametrize(("size", "seed", "device"), [(3, 0, "cpu"), (5, 1, "cpu"), (3, 2, "cuda")])
 @pytest.mark.parametrize("kind", TABLES)
-def test_workers_get_the_bins_of_one_process(kind, size, seed):
+def test_workers_get_the_bins_of_one_process(kind, size, seed, device):
     X, categorical = TABLES[kind]()
-    params = {"max_bin": 16, "categorical_features": categorical, "device": "cpu"}
-    owners = deal(ROWS, size, seed) + 1  # so the first worker has no rows
+    params = {"max_bin": 16, "categorical_features": categorical}
+    owners = deal(ROWS, size - 1, seed) + 1  # so the first worker has no rows
 
     def work(peers):
         rows = np.flatnonzero(owners == peers.rank)
         pieces = Pieces.of([rows_of(X, own) for own in stretches(rows)])
-        return Dataset(Part(pieces, Share(ROWS, peers, rows)), rows, qid=rows, **params), rows
+        part, card = Part(pieces, Share(ROWS, peers, rows)), f"cuda:{peers.rank}"
+        data = Dataset(part, rows, qid=rows, device="cpu" if device == "cpu" else card, **params)
+        return data, rows
 
-    whole = Dataset(X, np.arange(ROWS), qid=np.arange(ROWS), **params)
-    for found, rows in on_threads(size + 1, work):
-        assert_same_bins(found, whole, rows)
+    with emulated(devices=size):
+        whole = Dataset(X, np.arange(ROWS), qid=np.arange(ROWS), device=device, **params)
+        for found, rows in (on_threads if device == "cpu" else on_cards)(size, work):
+            assert_same_bins(found, whole, rows)
+
+
+def test_batches_may_be_on_a_gpu(gpu):
+    X, y = mixed_array(), np.arange(ROWS) % 5
+    params = {"max_bin": 16, "categorical_features": [4], "device": "cuda"}
+    batches = [(gpu.asarray(X[own]), gpu.asarray(y[own])) for own in stretches(np.arange(ROWS))]
+    model = GPUBoostRegressor(n_estimators=1, num_leaves=4, **params)
+    with bin_sample(150):
+        found = fingerprint(model.fit(Dataset.from_batches(batches, **params)))
+        assert found == fingerprint(model.set_params(device="cpu").fit(X, y))
+    with pytest.raises(ValueError, match="all be on the host, or all on one GPU"):
+        Dataset.from_batches([*batches, (X, y)], **params)
 
 
 def test_pieces_serve_as_an_evaluation_set_and_continue_a_model():
