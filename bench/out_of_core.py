@@ -28,7 +28,6 @@ from gpuboost.workers import slices
 
 _COLUMNS = 200
 _FILE_ROWS = 2**20  # Arrow's default for a row group
-_VALUES = np.random.default_rng(0).normal(size=1000)  # more than the bins, yet small on disk
 _PATIENCE = 3600
 
 
@@ -36,8 +35,8 @@ def _fill(columns: np.ndarray, first_row: int) -> np.ndarray:
     """Fills (columns, rows), and returns the target."""
     rng = np.random.default_rng(first_row)
     for column in columns:
-        column[:] = _VALUES[rng.integers(len(_VALUES), size=len(column), dtype=np.int16)]
-    return np.asarray(columns[0] * columns[1] + np.abs(columns[::20]).sum(axis=0))
+        column[:] = rng.random(len(column))  # all distinct, which costs Arrow's readers the most
+    return np.asarray(columns[0] * columns[1] + columns[::20].sum(axis=0))
 
 
 def _write(folder: Path, rows: int) -> None:

@@ -103,6 +103,17 @@ def test_batches_get_the_bins_of_the_whole_table(kind, device):
 
 
 @pytest.mark.usefixtures("small_samples")
+def test_parquet_of_several_tiles_gets_the_bins_of_the_whole_table(tmp_path, device):
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(ROWS, 35))).add_prefix("w")
+    X, rows = mixed_frame().join(wide), np.arange(ROWS)
+    for number, own in enumerate(stretches(rows)):
+        rows_of(X, own).assign(y=own, q=own // 9).to_parquet(tmp_path / f"{number}.parquet")
+    params = {"max_bin": 16, "categorical_features": ["c4"], "device": device}
+    found = Dataset.from_parquet(tmp_path, "y", qid="q", **params)
+    assert_same_bins(found, Dataset(X, rows, qid=rows // 9, **params))
+
+
+@pytest.mark.usefixtures("small_samples")
 @pytest.mark.parametrize(("size", "seed", "device"), [(3, 0, "cpu"), (5, 1, "cpu"), (3, 2, "cuda")])
 @pytest.mark.parametrize("kind", TABLES)
 def test_workers_get_the_bins_of_one_process(kind, size, seed, device):

@@ -1,7 +1,7 @@
 """From the user's data to bins in a backend's memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -64,8 +64,8 @@ def bin_data(
             data, params.categorical_features, rows, params.n_jobs, share.peers
         )
     features = _features_worth_binning(data, schema, share.peers)
-    table = encoded(backend, data, rows, share, schema, features, "init_model")
-    table = table.remembering(GLANCE_ROWS)
+    source = encoded(backend, data, rows, share, schema, features, "init_model")
+    table = source.remembering(GLANCE_ROWS)
     edges = find_edges(backend, table, _level_counts(schema)[features], int(params.max_bin))
     if is_learned:
         check_rounding(schema, data, rows, table, features)
@@ -74,9 +74,12 @@ def bin_data(
     if check_room:
         check_room(binning, storage)
     tie_breaks = backend.xp.empty(table.row_count, np.float64) if hash_rows else None
-    if hash_rows:
-        table = table.watched(partial(_hash_rows, backend, features, tie_breaks))
-    return Binned(binning, store_bins(backend, table, edges, storage), tie_breaks)
+    if hash_rows and source.select_stored:  # which `store_bins` never reads in whole rows
+        for part, piece in source:
+            _hash_rows(backend, features, tie_breaks, part, piece)
+    elif hash_rows:
+        source = source.watched(partial(_hash_rows, backend, features, tie_breaks))
+    return Binned(binning, store_bins(backend, source, edges, storage), tie_breaks)
 
 
 def bin_alike(
@@ -99,7 +102,16 @@ def encoded(
 ) -> Spread:
     """`Schema.encode` for these rows of the pieces."""
     encode = partial(schema.encode, features=features, model=model)
-    return Spread.encoded(backend, data, rows, share, encode, len(features))
+    table = Spread.encoded(backend, data, rows, share, encode, len(features))
+    names, only = schema.names or data.form.names, data.only
+    if not (names and only):
+        return table
+
+    def select_stored(places: np.ndarray) -> Spread:
+        fewer = replace(data, items=only([names[own] for own in features[places]]), only=None)
+        return encoded(backend, fewer, rows, share, schema, features[places], model)
+
+    return replace(table, select_stored=select_stored)
 
 
 def _level_counts(schema: Schema) -> np.ndarray:

@@ -16,8 +16,10 @@ from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.edges import Edges
 from gpuboost.layout import MISSING_BIN, NONE
 from gpuboost.ranges import count_each, gathered_ranges, starts_of
+from gpuboost.workers import slices
 
 _SAVED_BY_ENTRY = 1e-8  # seconds, by a compiled loop
+_READ_COLUMNS = 32
 
 
 class CellFinder:
@@ -77,25 +79,61 @@ def blank_columns(backend: Backend, row_count: int, column_count: int) -> Array:
 
 
 def store_bins(backend: Backend, table: Spread, edges: Edges, storage: Storage) -> Bins:
-    """In one pass. Collective."""
+    """It reads each cell once. Collective."""
     plain = np.flatnonzero(storage.features["default_bin"] == NONE)
-    plain_edges, columns = edges.select(plain), None
     has_listed = len(plain) < len(storage.features)
     packer = _Packer(backend, edges, storage, table.row_count) if has_listed else None
+    store = _store_by_column if table.select_stored else _store_by_row
+    columns = store(backend, table, plain, edges.select(plain), storage.column_count, packer)
+    return packer.finish(columns, table.share) if packer else Bins(storage, columns)
+
+
+def _store_by_row(
+    backend: Backend,
+    table: Spread,
+    plain: np.ndarray,
+    edges: Edges,
+    column_count: int,
+    packer: "_Packer | None",
+) -> Array:
+    columns = None
     for part, piece in table:
-        own = backend.bin_features(piece.select(plain), plain_edges, storage.column_count)
+        own = backend.bin_features(piece.select(plain), edges, column_count)
         if packer:
-            packer.add(piece, part.start, own)
+            packer.add(piece.select(packer.listed), part.start, own)
         if piece.shape[0] == table.row_count:
             columns = own
             continue
         if columns is None:
-            columns = blank_columns(backend, table.row_count, storage.column_count)
+            columns = blank_columns(backend, table.row_count, column_count)
         columns[:, part] = own
         del own  # so that the next piece takes its memory
-    if columns is None:
-        columns = blank_columns(backend, 0, storage.column_count)
-    return packer.finish(columns, table.share) if packer else Bins(storage, columns)
+    return blank_columns(backend, 0, column_count) if columns is None else columns
+
+
+def _store_by_column(
+    backend: Backend,
+    table: Spread,
+    plain: np.ndarray,
+    edges: Edges,
+    column_count: int,
+    packer: "_Packer | None",
+) -> Array:
+    """Arrow holds up to 3 MB for each column that it reads, which would rival the bins."""
+    assert table.select_stored
+    columns = blank_columns(backend, table.row_count, column_count)
+    for part, piece in table.select_stored(packer.listed) if packer else ():
+        assert packer
+        packer.add(piece, part.start, own := blank_columns(backend, piece.shape[0], column_count))
+        columns[:, part] = own
+    width = columns.shape[2]
+    for tile, in_tile in enumerate(slices(len(plain), max(width, 1))):
+        for group in slices(in_tile.stop - in_tile.start, _READ_COLUMNS):
+            chosen = np.arange(group.start, group.stop) + in_tile.start
+            for part, piece in table.select_stored(plain[chosen]):
+                own = backend.bin_features(piece, edges.select(chosen), len(chosen))
+                columns[tile, part, group] = own[0, :, : len(chosen)]
+    return columns
 
 
 class _Packer:
@@ -104,15 +142,16 @@ class _Packer:
     def __init__(self, backend: Backend, edges: Edges, storage: Storage, row_count: int) -> None:
         self._backend, self._storage = backend, storage
         self._finder = CellFinder(backend, edges, storage.features)
+        self.listed = self._finder.listed
         self._lengths = backend.xp.zeros(row_count, np.int32)
         self._has_entries = backend.xp.zeros(storage.cell_count, bool)
         self._entry_parts = [backend.xp.empty(0, np.int32)]
 
     def add(self, table: BaseTable, first_row: int, columns: Array) -> None:
-        """`columns` are of only the table's rows."""
+        """Takes a table of the listed features, and columns of only its rows."""
         backend, xp, lengths = self._backend, self._backend.xp, self._lengths[first_row:]
         places, cell_bytes = self._bytes_of_cells(*columns.shape[1:])
-        for part, rows, cells in self._finder.read(table.select(self._finder.listed)):
+        for part, rows, cells in self._finder.read(table):
             if _is_compiled(backend, len(cells)):
                 is_entry = np.empty(len(cells), bool)
                 pack = jit.compiled(binning_loops.pack_cells)
@@ -142,7 +181,7 @@ class _Packer:
     def _bytes_of_cells(self, row_count: int, width: int) -> tuple[Array, Array]:
         """For each cell, where the first row has its byte, and that byte. 0 is for none."""
         storage = self._storage
-        plain_count = len(storage.features) - len(self._finder.listed)
+        plain_count = len(storage.features) - len(self.listed)
         bundled = storage.byte_cells[plain_count:]
         bundle, byte = np.nonzero(bundled != NONE)
         tile, in_tile = np.divmod(bundle + plain_count, width)

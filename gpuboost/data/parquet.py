@@ -2,9 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -23,6 +22,8 @@ BATCH_CELLS = 2**22
 _BUFFER_BYTES = 2**16
 
 FilePath: TypeAlias = str | os.PathLike[str]
+ReadColumns: TypeAlias = Callable[[Sequence[str]], Iterable[pa.Table]]
+"""A pass over the rows of some columns."""
 
 
 def list_files(paths: FilePath | Sequence[FilePath]) -> list[Path]:
@@ -161,25 +162,27 @@ def read_parquet(
     arguments = {role: table.column(name).to_numpy() for role, name in vectors.items()}
     if offsets:
         arguments["init_score"] = np.column_stack([table.column(own) for own in offsets])
-    batches = Reread(lambda: table.batches(names))
-    return {"X": as_pieces(batches, table.row_count, names), **arguments}
+    return {"X": as_pieces(table.batches, table.row_count, names), **arguments}
 
 
-def as_pieces(batches: Iterable[pa.Table], row_count: int, names: Sequence[str]) -> Pieces:
-    frames = Reread(lambda: (_as_frame(own) for own in batches if len(own)))
-    return Pieces(frames, row_count, Form(True, False, len(names), tuple(names)))
+def as_pieces(read: ReadColumns, row_count: int, names: Sequence[str]) -> Pieces:
+    def only(chosen: Sequence[str]) -> Iterable[Frame]:
+        return Reread(lambda: (_as_frame(own, names) for own in read(chosen) if len(own)))
+
+    return Pieces(only(names), row_count, Form(True, False, len(names), tuple(names)), None, only)
 
 
-def _as_frame(batch: pa.Table) -> Frame:
-    frame = open_frame(batch)
-    assert frame is not None
+def _as_frame(batch: pa.Table, names: Sequence[str]) -> Frame:
+    """The batch need have only the columns that will be opened."""
 
     def open_column(place: int) -> Column:
-        """There are so many short columns that narwhals' calls would take most of a pass."""
-        cells = batch.column(place)
+        cells = batch.column(names[place])
+        # There are so many short columns that narwhals' calls would take most of a pass.
         is_whole = pa.types.is_integer(cells.type) and cells.null_count == 0
         if is_whole or pa.types.is_floating(cells.type):
             return array_column(cells.to_numpy())
-        return frame.open_column(place)
+        frame = open_frame(batch.select([names[place]]))
+        assert frame is not None
+        return frame.open_column(0)
 
-    return replace(frame, open_column=open_column)
+    return Frame((len(batch), len(names)), names, None, open_column)

@@ -82,6 +82,8 @@ class Pieces:
     row_count: int
     form: Form
     card: int | None = None
+    only: Callable[[Sequence[str]], Iterable[Piece]] | None = None
+    """If columns are stored apart: items that cost less, since only these columns can be opened."""
 
     @classmethod
     def of(cls, partitions: Sequence[Any]) -> "Pieces":

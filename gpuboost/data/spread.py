@@ -27,6 +27,8 @@ class Spread:
     is_sparse: bool = False
     remembered: Mapping[int, "Spread"] = field(default_factory=dict)
     """Samples, by their size."""
+    select_stored: Callable[[np.ndarray], "Spread"] | None = None
+    """If columns are stored apart: a `select` whose passes read no others."""
 
     @classmethod
     def of(cls, table: BaseTable, share: Share) -> "Spread":
@@ -75,6 +77,7 @@ class Spread:
             self,
             tables=alike(self.tables, lambda: (own.select(features) for own in self.tables)),
             feature_count=len(features),
+            select_stored=None,
             remembered={size: own.select(features) for size, own in self.remembered.items()},
         )
 
@@ -98,7 +101,7 @@ class Spread:
                 visit(part, table)
                 yield table
 
-        return replace(self, tables=Reread(read))
+        return replace(self, tables=Reread(read), select_stored=None)
 
     def remembering(self, size: int) -> "Spread":
         """Copies a sample during the next pass, if reading it would take another."""

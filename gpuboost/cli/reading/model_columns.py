@@ -31,12 +31,13 @@ class ModelColumns:
         self._unseen: Counter[str] = Counter()
 
     def read(self, batch: Batch, other_kinds: Mapping[int, Kind]) -> tuple[pa.Table, Batch]:
-        """The features, and the batch with the columns in `other_kinds` converted too.
+        """The features that it has, and the batch with the columns in `other_kinds` converted.
 
         A column that has a type of its own is left for the model to take or refuse.
         """
         columns, kinds = dict(batch.columns), dict(other_kinds)
-        for feature, position in enumerate(self.positions):
+        present = {own: at for own, at in enumerate(self.positions) if at in batch.columns}
+        for feature, position in present.items():
             if columns[position].type != pa.string():
                 continue
             if feature in self._text_levels:
@@ -45,7 +46,8 @@ class ModelColumns:
                 kind = self._schema.kind_of(feature)
                 kinds[position] = Kind.NUMBER if kind == Kind.CATEGORY else kind
         columns |= self._reader.read(batch, kinds)
-        features = pa.table([columns[own] for own in self.positions], names=list(self.names))
+        names = [self.names[own] for own in present]
+        features = pa.table([columns[own] for own in present.values()], names=names)
         return features, Batch(columns, batch.places)
 
     def remarks(self) -> list[str]:

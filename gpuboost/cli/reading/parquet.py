@@ -1,6 +1,6 @@
 """Parquet files, and folders of them."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from gpuboost.cli.reading.source import Batch, Source
-from gpuboost.data.parquet import ParquetTable, as_pieces, plain
-from gpuboost.data.pieces import Pieces, Reread
+from gpuboost.data.parquet import ParquetTable, ReadColumns, as_pieces, plain
+from gpuboost.data.pieces import Pieces
 
 
 class ParquetSource(Source):
@@ -41,9 +41,14 @@ class FolderSource(ParquetSource):
     def features(
         self, positions: Sequence[int], names: Sequence[str], convert: Callable[[Batch], pa.Table]
     ) -> "FolderFeatures":
+        """`convert` may be given only some of the columns."""
         self._table.require([self.names[own] for own in positions])
-        batches = Reread(lambda: map(convert, self.batches(positions)))
-        return FolderFeatures(batches, self._table.row_count, list(names))
+        by_name = dict(zip(names, positions, strict=True))
+
+        def read(chosen: Sequence[str]) -> Iterator[pa.Table]:
+            return map(convert, self.batches([by_name[own] for own in chosen]))
+
+        return FolderFeatures(read, self._table.row_count, list(names))
 
     def locate(self, batch: Batch, position: int, row: int) -> str:
         place = int(batch.places[row])
@@ -58,20 +63,20 @@ class FolderSource(ParquetSource):
 class FolderFeatures:
     """Stands in for a `pyarrow.Table`."""
 
-    batches: Iterable[pa.Table]
+    read: ReadColumns
     num_rows: int
     column_names: list[str]
 
     def filter(self, kept: np.ndarray) -> "FolderFeatures":
-        def read() -> Iterator[pa.Table]:
+        def read(chosen: Sequence[str]) -> Iterator[pa.Table]:
             start = 0
-            for batch in self.batches:
+            for batch in self.read(chosen):
                 yield batch.filter(kept[start : (start := start + len(batch))])
 
-        return FolderFeatures(Reread(read), int(kept.sum()), self.column_names)
+        return FolderFeatures(read, int(kept.sum()), self.column_names)
 
 
 def pieces_of(features: pa.Table | FolderFeatures) -> Pieces:
     if isinstance(features, FolderFeatures):
-        return as_pieces(features.batches, features.num_rows, features.column_names)
+        return as_pieces(features.read, features.num_rows, features.column_names)
     return Pieces.of([features])

@@ -58,9 +58,10 @@ def read_training_table(arguments: Namespace, task: str | None) -> tuple[Rows, l
     names = [source.names[own] for own in features]
 
     def with_numbers(part: Batch) -> pa.Table:
-        texts = [own for own in features if own in numeric and part.columns[own].type == "string"]
+        present = [own for own in features if own in part.columns]
+        texts = [own for own in present if own in numeric and part.columns[own].type == pa.string()]
         columns = part.columns | reader.read(part, dict.fromkeys(texts, Kind.NUMBER))
-        return pa.table([columns[own] for own in features], names=names)
+        return pa.table({source.names[own]: columns[own] for own in present})
 
     if isinstance(source, FolderSource):
         table = source.features(features, names, with_numbers)
