@@ -73,10 +73,11 @@ def bin_data(
     storage = _choose_storage(backend, table, binning)
     if check_room:
         check_room(binning, storage)
-    tie_breaks = backend.xp.empty(table.row_count, np.float64) if hash_rows else None
-    if hash_rows and source.select_stored:  # which `store_bins` never reads in whole rows
-        for part, piece in source:
-            _hash_rows(backend, features, tie_breaks, part, piece)
+    tie_breaks = backend.xp.zeros(table.row_count, np.float64) if hash_rows else None
+    if hash_rows and source.select_stored:  # which is never read in whole rows
+        for places, group in source.groups(np.arange(len(features))):
+            for part, piece in group:
+                _hash_rows(backend, features[places], tie_breaks, part, piece)
     elif hash_rows:
         source = source.watched(partial(_hash_rows, backend, features, tie_breaks))
     return Binned(binning, store_bins(backend, source, edges, storage), tie_breaks)
@@ -128,14 +129,16 @@ def _choose_storage(backend: Backend, table: Spread, binning: Binning) -> Storag
 def _hash_rows(
     backend: Backend, features: np.ndarray, all_hashes: Array, stretch: slice, table: BaseTable
 ) -> None:
-    """Rows with equal scores must rank somehow, and by this their order in X has no say."""
+    """Rows with equal scores must rank somehow, and by this their order in X has no say.
+
+    The terms of these features are added to the hashes."""
     xp, hashes = backend.xp, all_hashes[stretch]
     keys = backend.asarray(hash_counter(0, features.astype(np.uint64)))
     for part, (rows, own, values) in read_entries(backend, table):
         bits = xp.where(values == values, values, np.inf).view(np.uint64)
         terms = (hash_counter(0, bits ^ keys[own]) >> 11).astype(np.int64) * (values != 0)
         sums = starts_of(terms, xp)[xp.searchsorted(rows, xp.arange(part.stop - part.start + 1))]
-        hashes[part] = (sums[1:] - sums[:-1]) & 2**53 - 1
+        hashes[part] = (hashes[part].astype(np.int64) + sums[1:] - sums[:-1]) & 2**53 - 1
 
 
 def _features_worth_binning(data: Pieces, schema: Schema, peers: Peers) -> np.ndarray:

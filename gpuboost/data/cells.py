@@ -19,7 +19,6 @@ from gpuboost.ranges import count_each, gathered_ranges, starts_of
 from gpuboost.workers import slices
 
 _SAVED_BY_ENTRY = 1e-8  # seconds, by a compiled loop
-_READ_COLUMNS = 32
 
 
 class CellFinder:
@@ -119,20 +118,20 @@ def _store_by_column(
     column_count: int,
     packer: "_Packer | None",
 ) -> Array:
-    """Arrow holds up to 3 MB for each column that it reads, which would rival the bins."""
-    assert table.select_stored
+    """For columns that are stored apart."""
     columns = blank_columns(backend, table.row_count, column_count)
-    for part, piece in table.select_stored(packer.listed) if packer else ():
-        assert packer
-        packer.add(piece, part.start, own := blank_columns(backend, piece.shape[0], column_count))
-        columns[:, part] = own
-    width = columns.shape[2]
-    for tile, in_tile in enumerate(slices(len(plain), max(width, 1))):
-        for group in slices(in_tile.stop - in_tile.start, _READ_COLUMNS):
-            chosen = np.arange(group.start, group.stop) + in_tile.start
-            for part, piece in table.select_stored(plain[chosen]):
-                own = backend.bin_features(piece, edges.select(chosen), len(chosen))
-                columns[tile, part, group] = own[0, :, : len(chosen)]
+    if packer:
+        for part, piece in table.select(packer.listed):
+            own = blank_columns(backend, piece.shape[0], column_count)
+            packer.add(piece, part.start, own)
+            columns[:, part] = own
+    for tile, in_tile in enumerate(slices(len(plain), max(columns.shape[2], 1))):
+        for features, group in table.groups(plain[in_tile]):
+            places = plain.searchsorted(features)
+            own_edges, first = edges.select(places), int(places[0]) - in_tile.start
+            for part, piece in group:
+                own = backend.bin_features(piece, own_edges, len(places))
+                columns[tile, part, first : first + len(places)] = own[0, :, : len(places)]
     return columns
 
 

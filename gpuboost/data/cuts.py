@@ -35,8 +35,9 @@ def find_edges(backend: Backend, table: Spread, level_counts: np.ndarray, max_bi
     counts = level_counts[categorical]
     levels = concatenated_ranges(np.zeros_like(counts), counts).astype(np.float64)
     parts = [(categorical, Edges.between(levels, counts))]
-    if len(numeric):
-        parts.append((numeric, _numeric_edges(backend, table.select(numeric), max_bin)))
+    parts += [
+        (own, _numeric_edges(backend, group, max_bin)) for own, group in table.groups(numeric)
+    ]
     return Edges.merge(parts)
 
 

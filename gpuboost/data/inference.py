@@ -68,20 +68,26 @@ def learn_schema(
     named = _named_features(bare, categorical_features)
     examined = range(bare.feature_count) if pieces.form.is_frame else named
     findings, opened = {own: _Finding() for own in examined}, []
-    for piece, own in pieces.with_rows(rows) if findings else ():
-        if isinstance(piece, Frame):
-            is_whole = peers.size == 1 and piece.shape[0] == pieces.row_count
-            piece = _examine_frame(bare, set(named), piece, own, findings, n_jobs, is_whole)
-        else:
-            for feature, values in zip(named, array_levels(piece.take(own), named), strict=True):
-                findings[feature].kinds.add(Kind.NUMBER)
-                findings[feature].add_values(bare.label(feature), values)
-        if isinstance(pieces.items, list):
-            opened.append(piece)
+    for features, group in pieces.groups(examined):
+        wanted = {own: findings[own] for own in features}
+        for piece, own in group.with_rows(rows):
+            if isinstance(piece, Frame):
+                is_whole = peers.size == 1 and piece.shape[0] == pieces.row_count
+                piece = _examine_frame(bare, set(named), piece, own, wanted, n_jobs, is_whole)
+            else:
+                _examine_array(bare, piece.take(own), wanted)
+            if isinstance(pieces.items, list):
+                opened.append(piece)
     for rank, theirs in enumerate(peers.gather(findings)):
         for feature, finding in theirs.items() if rank != peers.rank else ():
             findings[feature].add(bare.label(feature), finding)
     return _conclude(bare, set(named), findings), replace(pieces, items=opened or pieces.items)
+
+
+def _examine_array(bare: Schema, table: BaseTable, findings: dict[int, _Finding]) -> None:
+    for feature, values in zip(findings, array_levels(table, list(findings)), strict=True):
+        findings[feature].kinds.add(Kind.NUMBER)
+        findings[feature].add_values(bare.label(feature), values)
 
 
 def _examine_frame(
@@ -113,7 +119,7 @@ def _examine_frame(
 
     is_long = frame.card is None and frame.shape[0] >= _THREAD_ROWS
     with closing(Workers(n_jobs if is_long else 1)) as workers:
-        columns = workers.map(examine, range(frame.shape[1]))
+        columns = dict(zip(findings, workers.map(examine, list(findings)), strict=True))
     return replace(frame, open_column=columns.__getitem__)
 
 

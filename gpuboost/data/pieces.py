@@ -15,6 +15,10 @@ from gpuboost.data.schema import quote_all
 from gpuboost.data.sparse import SparseTable
 from gpuboost.data.tables import BaseTable
 from gpuboost.limits import MAX_ROWS, require_within
+from gpuboost.workers import slices
+
+READ_COLUMNS = 32
+"""Of those that are stored apart, at once. Arrow holds up to 3 MB for each that it reads."""
 
 Piece: TypeAlias = Frame | BaseTable
 Item = TypeVar("Item")
@@ -123,6 +127,13 @@ class Pieces:
             lambda: (own.beside(backend) for own in self.items if isinstance(own, BaseTable)),
         )
         return replace(self, items=moved)
+
+    def groups(self, columns: Sequence[int]) -> Iterator[tuple[Sequence[int], "Pieces"]]:
+        """As many of these columns as should be read together, and pieces in which they open."""
+        names = self.form.names or ()
+        for group in slices(len(columns), READ_COLUMNS if self.only else max(len(columns), 1)):
+            items = self.only([names[own] for own in columns[group]]) if self.only else self.items
+            yield columns[group], replace(self, items=items)
 
     def with_rows(self, rows: Array | None) -> Iterator[tuple[Piece, Array | None]]:
         """Each piece, and which of these rows it has."""

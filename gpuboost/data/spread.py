@@ -5,15 +5,17 @@ Samples are drawn by row number, so they do not depend on where the pieces end.
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
 from gpuboost.backends.memory import to_host
 from gpuboost.backends.peers import Peers, Share
 from gpuboost.backends.protocol import Array, Backend
-from gpuboost.data.pieces import Piece, Pieces, Reread, alike, rows_within
+from gpuboost.data.pieces import READ_COLUMNS, Piece, Pieces, Reread, alike, rows_within
 from gpuboost.data.tables import BaseTable, MatrixTable
 from gpuboost.randomness import sample_rows
+from gpuboost.workers import slices
 
 GLANCE_ROWS = 512
 
@@ -73,13 +75,16 @@ class Spread:
             yield slice(start, start := start + table.shape[0]), table
 
     def select(self, features: np.ndarray) -> "Spread":
-        return replace(
-            self,
-            tables=alike(self.tables, lambda: (own.select(features) for own in self.tables)),
-            feature_count=len(features),
-            select_stored=None,
-            remembered={size: own.select(features) for size, own in self.remembered.items()},
-        )
+        remembered = {size: own.select(features) for size, own in self.remembered.items()}
+        if self.select_stored:
+            return replace(self.select_stored(features), remembered=remembered)
+        tables = alike(self.tables, lambda: (own.select(features) for own in self.tables))
+        return replace(self, tables=tables, feature_count=len(features), remembered=remembered)
+
+    def groups(self, features: np.ndarray) -> Iterator[tuple[np.ndarray, "Spread"]]:
+        """As many of these features as should be read together, and their table."""
+        size = READ_COLUMNS if self.select_stored else max(len(features), 1)
+        return ((features[own], self.select(features[own])) for own in slices(len(features), size))
 
     def sample(self, size: int) -> "Spread":
         """The rows of `sample_rows`, as a table of their own."""
@@ -109,23 +114,34 @@ class Spread:
             return self
         places, share = self._draw(size)
         length = self.row_count if places is None else len(places)
-        columns, filled = np.empty((self.feature_count, length)), 0
+        columns, is_filled = (
+            np.empty((self.feature_count, length)),
+            np.zeros(self.feature_count, bool),
+        )
 
-        def fill(part: slice, table: BaseTable) -> None:
-            nonlocal filled
+        def fill(features: np.ndarray, part: slice, table: BaseTable) -> None:
+            if is_filled[features].all():
+                return
             first = part.start if places is None else places.searchsorted(np.int32(part.start))
-            if first == filled < length:  # or an earlier pass came this far
-                taken = table.take(rows_within(places, part, self.row_count))
-                filled += taken.shape[0]
-                _copy(taken, columns[:, first:filled])
+            taken = table.take(rows_within(places, part, self.row_count))
+            if taken.shape[0]:
+                columns[features, first : first + taken.shape[0]] = to_host(all_cells(taken)).T
+            is_filled[features] |= part.stop == self.row_count
 
         def read() -> Iterator[BaseTable]:
-            for part, table in self if filled < length else ():
-                fill(part, table)
+            for features, group in self.groups(np.flatnonzero(~is_filled)):
+                for part, table in group:
+                    fill(features, part, table)
             yield from Spread.of(MatrixTable.of(columns.T), share).tables
 
-        sample = Spread(Reread(read), self.feature_count, share)
-        return replace(self.watched(fill), remembered={**self.remembered, size: sample})
+        def select_stored(features: np.ndarray) -> Spread:
+            return self.select(features).watched(partial(fill, features))
+
+        return replace(
+            self.watched(partial(fill, np.arange(self.feature_count))),
+            remembered={**self.remembered, size: Spread(Reread(read), self.feature_count, share)},
+            select_stored=select_stored if self.select_stored else None,
+        )
 
     def joined(self) -> BaseTable:
         """This process's rows as one table. If they are in several pieces, it is a dense copy."""
@@ -136,7 +152,7 @@ class Spread:
                 return table
             if part.start == 0:
                 columns = np.empty((self.feature_count, self.row_count), columns.dtype)
-            _copy(table, columns[:, part])
+            columns[:, part] = to_host(all_cells(table)).T
         return MatrixTable.of(columns.T)
 
     def _draw(self, size: int) -> tuple[np.ndarray | None, Share]:
@@ -151,8 +167,3 @@ class Spread:
 
 def all_cells(table: BaseTable) -> Array:
     return table.read(slice(0, table.shape[0]))
-
-
-def _copy(table: BaseTable, columns: np.ndarray) -> None:
-    if table.shape[0]:
-        columns[:] = to_host(all_cells(table)).T
