@@ -3,7 +3,8 @@
 The cap is RLIMIT_DATA, set before the child process starts. Linux then refuses any private writable
 mapping beyond it, whether or not its pages are ever touched. Python's, NumPy's and Arrow's heaps
 and the threads' stacks all count, and swap cannot help. Only code and the kernel's file cache are
-outside it. Arrow is told to use malloc, since its own allocator reserves far more than it touches.
+outside it. So that what libraries reserve and never touch does not decide the outcome, Arrow is
+told to use malloc, and Arrow and OpenBLAS to use one thread.
 """
 
 import argparse
@@ -89,6 +90,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         device="cpu",
     )
     os.environ.update(ARROW_DEFAULT_MEMORY_POOL="system", GPUBOOST_EAGER_JIT="1")
+    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
     with tempfile.TemporaryDirectory() as name:
         _write(folder := Path(name), options.rows)

@@ -18,7 +18,7 @@ from gpuboost.data.schema import quote_all
 
 SUFFIXES = (".parquet", ".pq")
 UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
-BATCH_CELLS = 2**22
+BATCH_CELLS = 2**21
 _BUFFER_BYTES = 2**16
 
 FilePath: TypeAlias = str | os.PathLike[str]
