@@ -30,6 +30,13 @@ from gpuboost.workers import slices
 _COLUMNS = 200
 _FILE_ROWS = 2**20  # Arrow's default for a row group
 _PATIENCE = 3600
+_ENVIRONMENT = (
+    "env",
+    "ARROW_DEFAULT_MEMORY_POOL=system",
+    "OMP_NUM_THREADS=1",
+    "OPENBLAS_NUM_THREADS=1",
+    "GPUBOOST_EAGER_JIT=1",
+)
 
 
 def _fill(columns: np.ndarray, first_row: int) -> np.ndarray:
@@ -89,19 +96,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         n_jobs=options.threads,
         device="cpu",
     )
-    os.environ.update(ARROW_DEFAULT_MEMORY_POOL="system", GPUBOOST_EAGER_JIT="1")
-    os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1")
 
     with tempfile.TemporaryDirectory() as name:
         _write(folder := Path(name), options.rows)
         on_disk = sum(own.stat().st_size for own in folder.iterdir())
         print(f"{table_bytes / 1e9:.2f} GB as float64, {on_disk / 1e9:.2f} GB on disk", flush=True)
         jobs = (
-            Job("in memory", partial(_measure, None, options.rows, model)),
+            Job("in memory", partial(_measure, None, options.rows, model), wrapper=_ENVIRONMENT),
             Job(
                 f"Parquet, capped at {cap / 1e9:.2f} GB",
                 partial(_measure, folder, options.rows, model),
-                wrapper=("prlimit", f"--data={cap}"),
+                wrapper=(*_ENVIRONMENT, "prlimit", f"--data={cap}"),
             ),
         )
         results = [run_job(job, _PATIENCE, emulated=False) for job in jobs]

@@ -1,5 +1,6 @@
 """Datasets from Parquet files and from batches, and `gpuboost train` on a folder."""
 
+import sys
 import tracemalloc
 from pathlib import Path
 
@@ -9,6 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
+from bench import out_of_core
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from tests import cli_support as cli
 from tests.cases import fingerprint
@@ -196,3 +198,10 @@ def test_a_folder_is_refused_with_the_file_and_its_row():
     cli.train("folder", "--model=folder/part-2.parquet").refused("would replace a table")
     frame.assign(y="a").to_parquet("folder/z.parquet")
     cli.train("folder").refused("The files disagree on the type of 'y'")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="The cap and the peak are Linux's.")
+def test_the_benchmark_compares_a_capped_fit_with_one_in_memory(monkeypatch, capsys):
+    monkeypatch.setenv("GPUBOOST_DISABLE_JIT", "1")
+    assert out_of_core.main(["--rows=500", "--rounds=1", "--cap=1"]) == 0
+    assert "| Parquet, capped at 1.00 GB |" in capsys.readouterr().out
