@@ -89,7 +89,9 @@ def test_offsets_and_an_evaluation_set_with_unseen_levels(on_gpus):
     (X, y), other = paired_table(), coded_table(rows=40)
     offsets = {"init_score": np.sin(np.arange(ROWS)), "eval_init_score": [np.zeros(40)]}
     with screening_sample(199):
-        model = assert_as_one_process(categorical(), X, y, on_gpus=on_gpus, eval_set=[other], **offsets)
+        model = assert_as_one_process(
+            categorical(), X, y, on_gpus=on_gpus, eval_set=[other], **offsets
+        )
     assert statistics_of(model)
 
 

@@ -75,7 +75,7 @@ class Uploader:
         row_count, width = part.stop - part.start, table.shape[1]
         row_bytes = width * table.dtype.itemsize
         if table.card is not None:
-            chunk_rows = row_count if table.in_place else max(8 * CHUNK_BYTES // row_bytes, 1)
+            chunk_rows = max(row_count if table.in_place else 8 * CHUNK_BYTES // row_bytes, 1)
             for chunk in slices(row_count, chunk_rows):
                 yield describe(table.read(_within(part, chunk)), chunk.start)
             return
