@@ -10,7 +10,7 @@ import time
 import uuid
 from collections.abc import Callable, Coroutine, Iterable, Sequence
 from concurrent import futures
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 from dask.utils import format_bytes
 from distributed import Client, Future, Worker, get_client, get_worker, secede

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.peers import Peers
+from gpuboost.backends.peers import Part, Peers
 from gpuboost.boosting.defaults import with_values
 from gpuboost.dask.job import Job
 from gpuboost.dask.peers import DaskPeers

@@ -59,9 +59,7 @@ def blocks_by_worker(tables: list[Placed]) -> dict[str, list[Any]]:
 
 def part_of(block: Block, total: int, peers: Peers) -> Part:
     """A lone worker has all the rows, and takes the paths of one process."""
-    return Part(
-        block["X"], Share(total, peers, block["numbers"]) if peers.size > 1 else Share(total)
-    )
+    return Part(block["X"], Share(total, peers, block["numbers"]) if peers.size > 1 else Share(total))
 
 
 class _Fit:
@@ -83,9 +81,7 @@ class _Fit:
             raise RuntimeError("The workers have trained different models.")
         return Fitted(model.booster_, model.device_, False) if seat.rank == 0 else None
 
-    def _train(
-        self, model: Estimator, peers: Peers, blocks: tuple[Block, ...], relay: Relay
-    ) -> None:
+    def _train(self, model: Estimator, peers: Peers, blocks: tuple[Block, ...], relay: Relay) -> None:
         pairs = zip(blocks, self._totals, strict=True)
         (X, *parts), (training, *others) = [part_of(*own, peers) for own in pairs], blocks
         sets = EvalSets(
