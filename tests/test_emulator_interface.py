@@ -1,8 +1,10 @@
 """The emulator's two entry points, and the stand-in's names against the real CuPy's."""
 
+import ctypes
 import importlib
 import inspect
 import json
+import os
 import re
 import subprocess
 import sys
@@ -11,7 +13,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.emulator import EmulatorError, emulate
+from tests.emulator import EmulatorError, emulate, nccl
 from tests.emulator.stand_in import CONTENTS
 
 ROOT = Path(__file__).parent.parent
@@ -80,11 +82,26 @@ def stand_in_callables():
                         yield module, name, member, attribute
 
 
-def test_every_name_and_signature_is_cupys():
+def import_real_nccl(folder):
+    """Its names and signatures are CuPy's own, so an empty library spares 200 MB of NCCL."""
+    library = folder / "libnccl.so.2"
+    command = ["g++", "-shared", f"-Wl,-soname,{library.name}", "-x", "c++", "-", "-o", library]
+    subprocess.run(command, input=b"", check=True)
+    ctypes.CDLL(str(library))
+    flags = sys.getdlopenflags()
+    sys.setdlopenflags(os.RTLD_LAZY)
+    try:
+        return importlib.import_module("cupy.cuda.nccl")
+    finally:
+        sys.setdlopenflags(flags)
+
+
+def test_every_name_and_signature_is_cupys(tmp_path):
     real = pytest.importorskip("cupy")
     if real.ndarray is CONTENTS["cupy"]["ndarray"]:
         pytest.skip("the whole test run is emulated")
-    compared = 0
+    assert nccl.CONSTANTS.items() <= vars(import_real_nccl(tmp_path)).items()
+    compared = []
     for module, class_name, name, ours in stand_in_callables():
         package, *path = module.split(".")
         owner = importlib.import_module(package)
@@ -104,5 +121,6 @@ def test_every_name_and_signature_is_cupys():
         keywords = {p.name for p in parameters if p.kind is p.KEYWORD_ONLY}
         assert positional == their_names[: len(positional)], label
         assert keywords <= set(their_names), label
-        compared += 1
-    assert compared > 120
+        compared.append(label)
+    assert len(compared) > 120
+    assert {"cupy.cuda.nccl.NcclCommunicator", "NcclCommunicator.allReduce"} <= set(compared)
