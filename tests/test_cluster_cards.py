@@ -115,6 +115,11 @@ def test_a_full_tree_sends_only_its_built_histograms_and_waits_once(
     assert traffic.array_bytes == exponents + totals + sample + (1 + 1 + 2) * 16 * cell_bytes
 
 
+def test_the_counts_are_printed(capsys):
+    collectives.main(["--shapes", "ranking", "--leaves", "2", "--bins", "3"])
+    assert "| ranking | 8,000 × " in capsys.readouterr().out
+
+
 def test_more_rows_than_the_kernels_can_count_are_refused(emulator, monkeypatch):
     monkeypatch.setattr("gpuboost.backends.cuda.backend._MAX_ROWS", 99)
     with pytest.raises(ValueError, match="at most 99 rows in all, and there are 100"):
