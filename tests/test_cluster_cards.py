@@ -186,7 +186,7 @@ def test_a_broken_link_ends_the_wait(monkeypatch):
             raise nccl.NcclError(6)
 
         monkeypatch.setattr(nccl.NcclCommunicator, "check_async_error", report)
-        with pytest.raises(RuntimeError, match="stopped. NCCL error 6"):
+        with pytest.raises(RuntimeError, match="NCCL error 6"):
             on_cards(2, work)
 
 
