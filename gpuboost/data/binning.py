@@ -1,7 +1,7 @@
 """From the user's data to bins in a backend's memory."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 import numpy as np
@@ -64,8 +64,8 @@ def bin_data(
             data, params.categorical_features, rows, params.n_jobs, share.peers
         )
     features = _features_worth_binning(data, schema, share.peers)
-    table = encoded(backend, data, rows, share, schema, features, "init_model")
-    table = table.remembering(GLANCE_ROWS)
+    source = encoded(backend, data, rows, share, schema, features, "init_model")
+    table = source.remembering(GLANCE_ROWS)
     edges = find_edges(backend, table, _level_counts(schema)[features], int(params.max_bin))
     if is_learned:
         check_rounding(schema, data, rows, table, features)
@@ -73,10 +73,14 @@ def bin_data(
     storage = _choose_storage(backend, table, binning)
     if check_room:
         check_room(binning, storage)
-    tie_breaks = backend.xp.empty(table.row_count, np.float64) if hash_rows else None
-    if hash_rows:
-        table = table.watched(partial(_hash_rows, backend, features, tie_breaks))
-    return Binned(binning, store_bins(backend, table, edges, storage), tie_breaks)
+    tie_breaks = backend.xp.zeros(table.row_count, np.float64) if hash_rows else None
+    if hash_rows and source.select_stored:  # which is never read in whole rows
+        for places, group in source.groups(np.arange(len(features))):
+            for part, piece in group:
+                _hash_rows(backend, features[places], tie_breaks, part, piece)
+    elif hash_rows:
+        source = source.watched(partial(_hash_rows, backend, features, tie_breaks))
+    return Binned(binning, store_bins(backend, source, edges, storage), tie_breaks)
 
 
 def bin_alike(
@@ -99,7 +103,16 @@ def encoded(
 ) -> Spread:
     """`Schema.encode` for these rows of the pieces."""
     encode = partial(schema.encode, features=features, model=model)
-    return Spread.encoded(backend, data, rows, share, encode, len(features))
+    table = Spread.encoded(backend, data, rows, share, encode, len(features))
+    names, only = schema.names or data.form.names, data.only
+    if not (names and only):
+        return table
+
+    def select_stored(places: np.ndarray) -> Spread:
+        fewer = replace(data, items=only([names[own] for own in features[places]]), only=None)
+        return encoded(backend, fewer, rows, share, schema, features[places], model)
+
+    return replace(table, select_stored=select_stored)
 
 
 def _level_counts(schema: Schema) -> np.ndarray:
@@ -116,14 +129,16 @@ def _choose_storage(backend: Backend, table: Spread, binning: Binning) -> Storag
 def _hash_rows(
     backend: Backend, features: np.ndarray, all_hashes: Array, stretch: slice, table: BaseTable
 ) -> None:
-    """Rows with equal scores must rank somehow, and by this their order in X has no say."""
+    """Rows with equal scores must rank somehow, and by this their order in X has no say.
+
+    The terms of these features are added to the hashes."""
     xp, hashes = backend.xp, all_hashes[stretch]
     keys = backend.asarray(hash_counter(0, features.astype(np.uint64)))
     for part, (rows, own, values) in read_entries(backend, table):
         bits = xp.where(values == values, values, np.inf).view(np.uint64)
         terms = (hash_counter(0, bits ^ keys[own]) >> 11).astype(np.int64) * (values != 0)
         sums = starts_of(terms, xp)[xp.searchsorted(rows, xp.arange(part.stop - part.start + 1))]
-        hashes[part] = (sums[1:] - sums[:-1]) & 2**53 - 1
+        hashes[part] = (hashes[part].astype(np.int64) + sums[1:] - sums[:-1]) & 2**53 - 1
 
 
 def _features_worth_binning(data: Pieces, schema: Schema, peers: Peers) -> np.ndarray:
