@@ -19,7 +19,7 @@ RUN pip wheel --no-cache-dir --no-deps --wheel-dir /wheel .
 FROM interpreter AS common
 # The wheel stays, so that a later layer can add an extra.
 COPY --from=wheel /wheel /wheel
-RUN pip install --no-cache-dir --only-binary :all: "$(echo /wheel/*.whl)[cli,jit]"
+RUN pip install --no-cache-dir --only-binary :all: "$(echo /wheel/*.whl)[cli,dask,jit]"
 COPY --chmod=755 docker/launcher.py /usr/local/bin/gpuboost
 # Open to every user, since --user may name one that has no account and no home.
 RUN useradd --uid 1000 --no-create-home --home-dir /cache gpuboost \

@@ -7,6 +7,7 @@ import tomllib
 from pathlib import Path
 
 import pytest
+import yaml
 
 from gpuboost import Dataset, GPUBoostRegressor
 from tests.cli_support import frame, in_own_folder, predict, run, train, written  # noqa: F401
@@ -41,7 +42,7 @@ def copied(stage):
 
 def test_the_images_install_extras_that_exist_and_the_workflow_builds_every_variant():
     declared = PROJECT["optional-dependencies"].keys()
-    assert extras("cpu") == {"cli", "jit"} <= declared
+    assert extras("cpu") == {"cli", "dask", "jit"} <= declared
     assert extras("gpu") == extras("cpu") | {"cuda${CUDA}"}
     versions = {name.removeprefix("cuda") for name in declared if name.startswith("cuda")}
     assert steps("gpu", "ARG") == [f"CUDA={max(versions)}"]
@@ -71,6 +72,14 @@ def test_the_command_is_process_1_and_not_root(stage):
     module, function = PROJECT["scripts"][command].split(":")
     assert f"from {module} import {function}\n" in (ROOT / "docker/launcher.py").read_text()
     assert int(steps(stage, "USER")[-1].partition(":")[0]) > 0
+
+
+def test_the_cluster_is_open_to_this_machine_only_and_each_worker_has_its_own_card():
+    services = yaml.safe_load((ROOT / "docker/compose.yaml").read_text())["services"].values()
+    assert [port for own in services for port in own.get("ports", ())] == ["127.0.0.1:8786:8786"]
+    assert not any("network_mode" in own for own in services)
+    reserved = [own["deploy"]["resources"]["reservations"] for own in services if "deploy" in own]
+    assert [own["devices"][0]["device_ids"] for own in reserved] == [["0"], ["1"]]
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from gpuboost import GPUBoostClassifier, GPUBoostRegressor, limits
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-_WITH_FRAGMENTS = ("emulator", "model-file")
+_WITH_FRAGMENTS = ("dask", "emulator", "model-file")
 _WITH_EXAMPLES = [
     page.stem
     for page in PAGES[1:]

@@ -138,6 +138,11 @@ def _add_measuring_flags(parser: argparse.ArgumentParser) -> None:
 
 def _add_control_flags(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("long runs").add_argument
+    add(
+        "--scheduler",
+        metavar="ADDRESS",
+        help="Train on this Dask cluster, whose workers read the Parquet files themselves.",
+    )
     add("--log-every", type=_count, metavar="N", help="Print the metrics every N rounds.")
     add("--checkpoint", type=Path, metavar="FILE", help="Where to save the rounds so far.")
     add("--checkpoint-every", type=_count, metavar="N", help="Rounds between saves. Default: 100.")

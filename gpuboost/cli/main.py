@@ -57,6 +57,8 @@ def _explain(error: Exception) -> str:
             "This command needs PyArrow, which the cli extra installs. "
             "Run pip install '.[cli]' in a checkout of gpuboost."
         )
+    if isinstance(error, ModuleNotFoundError) and error.name in ("dask", "distributed"):
+        return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}."
     if isinstance(error, MemoryError):

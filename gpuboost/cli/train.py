@@ -49,18 +49,17 @@ def run(arguments: Namespace) -> None:
             "--holdout and --folds cannot measure a continued model, whose earlier rounds may "
             "have seen those rows. Pass --eval-set."
         )
-    # A missing GPU must not wait for the table to be read.
-    backend_for_training(next(iter(estimators.values())).device, [], n_jobs=1)
     savers = checkpoints(arguments)
     loggers: list[Callback] = [LogResults(arguments.log_every)] if arguments.log_every else []
+    if arguments.scheduler:
+        _run_on_cluster(arguments, estimators, loaded, [*loggers, *savers])
+        return
+    # A missing GPU must not wait for the table to be read.
+    backend_for_training(next(iter(estimators.values())).device, [], n_jobs=1)
 
     with guarded_output(arguments.model, arguments.table, *arguments.eval_set) as model_path:
         estimator, rows, sets = _read(arguments, estimators, start)
-        searches = finds_rounds(estimator)
-        is_measured = bool(sets or estimator.validation_fraction)
-        if estimator.early_stopping_rounds and not (searches or is_measured):
-            # Said outright, or a held-out share would become the set that early stopping watches.
-            estimator.validation_fraction, is_measured = DEFAULT_FRACTION, True
+        searches, is_measured = finds_rounds(estimator), _settle_measuring(arguments, estimator)
         if loaded is not None:
             note_changed_parameters(estimator, loaded)
         masks = _held_masks(arguments, estimator, rows, by_default=not (is_measured or start))
@@ -74,13 +73,72 @@ def run(arguments: Namespace) -> None:
 
     searched = passes.has_searched
     stops_early = is_measured and not searched and bool(searches or model.early_stopping_rounds)
-    _report_saved(arguments, model, rows, searched=searched, stops_early=stops_early)
+    _report_saved(arguments, model, len(rows), searched=searched, stops_early=stops_early)
     report_choices(model)
     if is_measured:
         _report_sets(arguments, model, rows, sets, searched=searched, stops_early=stops_early)
     if masks:
         _report_further_fits(masks, estimator, rows, sets[-1:] if stops_early else [], loggers)
     report_top_features(model, rows.features.column_names)
+
+
+def _run_on_cluster(
+    arguments: Namespace,
+    estimators: Mapping[str, Estimator],
+    loaded: Estimator | Booster | None,
+    callbacks: Sequence[Callback],
+) -> None:
+    from gpuboost.cli import cluster  # which needs the dask extra
+
+    start = loaded.booster_ if isinstance(loaded, Estimator) else loaded
+    tables = arguments.table, *arguments.eval_set
+    with guarded_output(arguments.model, *tables) as model_path, cluster.connected(arguments):
+        task = next(iter(estimators)) if len(estimators) == 1 else None
+        survey = cluster.survey_table(arguments, task, start.schema.names if start else None)
+        estimator, names = estimators[survey.task], survey.features
+        report("table", f"{counted(survey.row_count, 'row')}, {counted(len(names), 'feature')}")
+        classes = survey.classes if not start or start.classes is None else start.classes.tolist()
+        _settle_task(arguments, estimator, survey.task, survey.contents, classes)
+        estimator.categorical_features = survey.categorical or None
+        is_measured = _settle_measuring(arguments, estimator)
+        if loaded is not None:
+            note_changed_parameters(estimator, loaded)
+        model = cluster.on_cluster(with_metrics(estimator) if is_measured else estimator)
+        data = cluster.fit_arguments(arguments, survey)
+        with rescuing(arguments, model, start) as passes:
+            model.fit(**data, callbacks=[passes, *callbacks], init_model=start).save(model_path)
+
+    searched, may_stop = passes.has_searched, finds_rounds(model) or model.early_stopping_rounds
+    stops_early = bool(is_measured and may_stop and not searched)
+    _report_saved(arguments, model, survey.row_count, searched=searched, stops_early=stops_early)
+    report_choices(model)
+    for name, curves in model.evals_result_.items() if is_measured else ():
+        report_metrics(
+            name, [{k: (own[model.best_iteration_ - 1], math.nan) for k, own in curves.items()}]
+        )
+    report_top_features(model, names)
+
+
+def _settle_measuring(arguments: Namespace, estimator: Estimator) -> bool:
+    """Says whether the fit itself has rows to measure."""
+    is_measured = bool(arguments.eval_set or estimator.validation_fraction)
+    if estimator.early_stopping_rounds and not (finds_rounds(estimator) or is_measured):
+        # Said outright, or a held-out share would become the set that early stopping watches.
+        estimator.validation_fraction, is_measured = DEFAULT_FRACTION, True
+    return is_measured
+
+
+def _settle_task(
+    arguments: Namespace, estimator: Estimator, task: str, contents: str | None, classes: list
+) -> None:
+    """`contents` is what in the target suggested the task, unless the flags gave it."""
+    inferred = f"inferred since {arguments.target!r} holds {contents} (--task overrides it)"
+    report("task", f"{task}, {inferred if contents else 'as the flags ask'}")
+    if task == CLASSIFICATION:
+        report("classes", quote_all(classes))
+    if isinstance(weights := getattr(estimator, "class_weight", None), Mapping):
+        by_label = {label_named(word, classes): weight for word, weight in weights.items()}
+        estimator.set_params(class_weight=by_label)
 
 
 def _read(
@@ -100,18 +158,11 @@ def _read(
         schema, _ = learn_schema(pieces_of(rows.features), categorical, None, None, ALONE)
     report_features(rows.features, categorical, schema)
 
-    reason = "as the flags ask"
-    if task is None:
-        task, contents = infer_task(rows.target)
-        reason = f"inferred since {arguments.target!r} holds {contents} (--task overrides it)"
+    task, contents = (task, None) if task else infer_task(rows.target)
     y, estimator = target_values(rows.target, task), estimators[task]
-    report("task", f"{task}, {reason}")
     if task == CLASSIFICATION:
         classes = classes or sorted(pa.array(y).unique().to_pylist())
-        report("classes", quote_all(classes))
-    if isinstance(weights := getattr(estimator, "class_weight", None), Mapping):
-        by_label = {label_named(word, classes): weight for word, weight in weights.items()}
-        estimator.set_params(class_weight=by_label)
+    _settle_task(arguments, estimator, task, contents, classes)
     if start is None:
         estimator.categorical_features = categorical or None
     elif given := estimator.categorical_features:  # for the library to hold against the model's
@@ -146,9 +197,9 @@ def _held_masks(
 
 
 def _report_saved(
-    arguments: Namespace, model: Estimator, rows: Rows, *, searched: bool, stops_early: bool
+    arguments: Namespace, model: Estimator, row_count: int, *, searched: bool, stops_early: bool
 ) -> None:
-    rounds, seen = counted(model.best_iteration_, "round"), f"all {counted(len(rows), 'row')}"
+    rounds, seen = counted(model.best_iteration_, "round"), f"all {counted(row_count, 'row')}"
     if model.validation_fraction and not searched:
         seen = "the rows outside the validation share"
     if stops_early:

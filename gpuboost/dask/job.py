@@ -114,6 +114,7 @@ class Job:
         first = self.addresses[0]
 
         async def call() -> Any:
+            self._require_client()
             try:
                 replies = await self.client.scheduler.broadcast(msg=message, workers=[first])
             except OSError:
@@ -131,14 +132,13 @@ class Job:
     def wait(self, *wanted: futures.Future) -> Any:
         """For the first to be done. Raises the job's first fault instead, as soon as there is one."""
         while True:
+            self._require_client()
             for alarm in [own for own in self._alarms if own.done()]:
                 alarm.result()
                 self._alarms.remove(alarm)
             for own in wanted:
                 if own.done():
                     return own.result()
-            if self.client.status != "running":
-                raise ConnectionError("The client was closed, or has lost its scheduler.")
             futures.wait([*wanted, *self._alarms], _CENSUS_SECONDS, futures.FIRST_COMPLETED)
 
     def _gather(self, computed: Any) -> futures.Future:
@@ -172,7 +172,12 @@ class Job:
                         f"{self._memory_of(address)}"
                     )
 
+    def _require_client(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError("The client was closed, or has lost its scheduler.") from None
+
     async def _count_workers(self) -> None:
+        self._require_client()
         present = (await self.client.scheduler.identity(n_workers=-1))["workers"]
         for address in self.addresses:
             if address not in present:

@@ -68,7 +68,7 @@ def stacked(parts: Sequence[Any]) -> Any:
     if _is_arrow(parts[0]):
         import pyarrow as pa
 
-        return pa.concat_tables(parts)
+        return pa.concat_tables(parts, promote_options="permissive")
     return _joined(parts, axis=0)
 
 

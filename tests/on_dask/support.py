@@ -27,7 +27,8 @@ def local_cluster(size, **options):
         n_workers=size,
         threads_per_worker=1,
         host="127.0.0.1",
-        dashboard_address=None,
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,
         **options,
     )

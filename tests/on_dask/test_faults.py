@@ -59,8 +59,8 @@ def test_a_killed_worker_is_named_and_the_fit_resumes(client, workers, tmp_path,
 
 
 def test_a_fit_with_no_parameters_resumes(client, workers, tmp_path):
-    X_few, path = X[:60, :2], tmp_path / "checkpoint"
-    y = np.random.default_rng(3).normal(size=60) + X_few[:, 0] / 2
+    X_few, path = X[:30, :2], tmp_path / "checkpoint"
+    y = np.random.default_rng(3).normal(size=30) + X_few[:, 0] / 2
     data, expected = in_chunks(X_few, y), GPUBoostRegressor().fit(X_few, y)
     callbacks = [Checkpoint(path, 2), in_round(3, lambda: 1 / 0)]
     with pytest.raises(ZeroDivisionError):

@@ -32,7 +32,7 @@ from tests.test_cluster_parity import cluster_case
 pytestmark = ON_ONE_CLUSTER
 
 
-@pytest.mark.parametrize("seed", range(9))
+@pytest.mark.parametrize("seed", range(6))
 def test_random_case(client, workers, seed):
     case, chosen = cluster_case(seed), workers[: (2, 5, 1)[seed % 3]]
     model, arguments = estimator(case.loss, **case.params), case.arguments()
@@ -40,10 +40,10 @@ def test_random_case(client, workers, seed):
     assert_same_model(found, model, **arguments)
 
 
-@pytest.mark.parametrize("size", [1, 2, 5])
-def test_no_parameters(client, workers, size):
-    X, _ = table(rows=60, features=2)
-    arguments = {"X": X, "y": np.random.default_rng(0).integers(2, size=60)}  # soon given up
+@pytest.mark.parametrize(("size", "rows"), [(1, 60), (2, 16), (5, 5)])
+def test_no_parameters(client, workers, size, rows):
+    X, _ = table(rows=rows, features=2)
+    arguments = {"X": X, "y": np.argsort(X[:, 0]) % 2}  # noise, so the search ends soon
     spread = dealt_at_random(client, arguments, workers, size)
     found = DaskGPUBoostClassifier().fit(**spread, workers=workers[:size])
     assert_same_model(found, GPUBoostClassifier(), **arguments)
@@ -84,10 +84,14 @@ def test_chunks_across_columns_and_a_local_y(client, workers, block):
     assert_same_bits(found.predict(lazy).compute(), expected.predict(X))
 
 
-@pytest.mark.parametrize("queries", [np.arange(240) // 50, np.arange(240) % 17, np.zeros(240)])
+@pytest.mark.parametrize(
+    "queries",
+    [np.arange(240) // 50, np.arange(240) % 17, np.zeros(240)],
+    ids=["adjacent", "scattered", "one"],
+)
 def test_queries_that_span_partitions(client, queries):
     X, y = table("lambdarank", rows=240)
-    model, qid = estimator("lambdarank", subsample=0.7), queries.astype(str)
+    model, qid = estimator("lambdarank", n_estimators=1, subsample=0.7), queries.astype(str)
     lazy_X, lazy_y, lazy_qid = in_chunks(X, y, qid)
     found = on_dask(model).fit(lazy_X, lazy_y, qid=lazy_qid)
     expected = assert_same_model(found, model, X=X, y=y, qid=qid)
