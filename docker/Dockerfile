@@ -41,6 +41,7 @@ FROM common AS gpu
 ARG CUDA=13
 # pip only warns of an extra that does not exist, so the import is what fails the build.
 RUN pip install --no-cache-dir --only-binary :all: "$(echo /wheel/*.whl)[cuda${CUDA}]" \
+    "nvidia-nccl-cu${CUDA}" \
     && CUPY_CACHE_DIR=/tmp python -c "from cupy.cuda import nvrtc; print(nvrtc.getVersion())"
 ENV CUPY_CACHE_DIR=/cache/cupy \
     GPUBOOST_REQUIRE_GPU=1 \

@@ -76,7 +76,7 @@ class _OnCluster(_GPUBoostEstimator):
         return self
 
     def to_local(self) -> Any:
-        """The estimator of the plain class with these parameters and this model. It needs no Dask."""
+        """An estimator of the plain class, which needs no Dask, with this model."""
         local = self._unfitted()
         if hasattr(self, "booster_"):
             local.booster_, local.device_ = self.booster_, self.device_

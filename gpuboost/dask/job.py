@@ -8,7 +8,7 @@ covers a fault elsewhere, Ctrl-C and a client that has gone.
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent import futures
 from typing import Any, Self, TypeVar
 
@@ -97,7 +97,7 @@ class Job:
     def fetch(self, computed: Any) -> Any:
         return self.wait(self._gather(computed))
 
-    def launch(self, work: Callable, arguments: dict[str, Sequence[Any]]) -> futures.Future:
+    def launch(self, work: Callable, arguments: Mapping[str, Sequence[Any]]) -> futures.Future:
         """`work(seat, *arguments)` on each of those workers. The outcome is the first one's."""
         self.addresses = list(arguments)
         members = {address: self._identities[address] for address in arguments}
@@ -130,7 +130,7 @@ class Job:
         return started
 
     def wait(self, *wanted: futures.Future) -> Any:
-        """For the first to be done. Raises the job's first fault instead, as soon as there is one."""
+        """For the first to be done. Raises the job's first fault instead, if there is one."""
         while True:
             self._require_client()
             for alarm in [own for own in self._alarms if own.done()]:

@@ -82,11 +82,11 @@ def _place(job: Job, label: str, columns: dict[str, _Column]) -> Placed:
     total = X.starts[-1]
     if total == 0:
         raise ValueError(f"{label}X has no rows.")
-    for name, own in columns.items():
-        if own.starts[-1] != total:
+    for name, column in columns.items():
+        if column.starts[-1] != total:
             raise ValueError(
                 f"{label}{name} must have one value for each of the {total} rows of X, "
-                f"but it has {own.starts[-1]}."
+                f"but it has {column.starts[-1]}."
             )
     who_has = job.client.who_has(X.parts)
     holders = [who_has.get(own.key, ()) for own in X.parts]

@@ -44,7 +44,7 @@ class Seat:
         """Called from another thread, to end waits that the event loop cannot."""
         self.checks: list[Callable[[], None]] = []
         """They raise if the job's numbers can no longer be trusted."""
-        self._loop = worker.loop.asyncio_loop  # type: ignore[attr-defined]
+        self._loop = worker.loop.asyncio_loop
         self._links: dict[int, Comm] = {}
         self._arrived: defaultdict[int, asyncio.Event] = defaultdict(asyncio.Event)
         self._closed = asyncio.Event()

@@ -1,4 +1,4 @@
-"""A fault ends the fit everywhere with its cause. The `client` fixture checks that nothing stays."""
+"""A fault ends the fit everywhere with its cause. `client` checks that nothing stays."""
 
 import os
 import signal
