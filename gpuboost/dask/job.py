@@ -8,7 +8,7 @@ covers a fault elsewhere, Ctrl-C and a client that has gone.
 import asyncio
 import time
 import uuid
-from collections.abc import Callable, Coroutine, Iterable, Sequence
+from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from concurrent import futures
 from typing import Any, Self, TypeVar
 
@@ -97,7 +97,7 @@ class Job:
     def fetch(self, computed: Any) -> Any:
         return self.wait(self._gather(computed))
 
-    def launch(self, work: Callable, arguments: dict[str, Sequence[Any]]) -> futures.Future:
+    def launch(self, work: Callable, arguments: Mapping[str, Sequence[Any]]) -> futures.Future:
         """`work(seat, *arguments)` on each of those workers. The outcome is the first one's."""
         self.addresses = list(arguments)
         members = {address: self._identities[address] for address in arguments}
@@ -114,6 +114,7 @@ class Job:
         first = self.addresses[0]
 
         async def call() -> Any:
+            self._require_client()
             try:
                 replies = await self.client.scheduler.broadcast(msg=message, workers=[first])
             except OSError:
@@ -129,16 +130,15 @@ class Job:
         return started
 
     def wait(self, *wanted: futures.Future) -> Any:
-        """For the first to be done. Raises the job's first fault instead, as soon as there is one."""
+        """For the first to be done. Raises the job's first fault instead, if there is one."""
         while True:
+            self._require_client()
             for alarm in [own for own in self._alarms if own.done()]:
                 alarm.result()
                 self._alarms.remove(alarm)
             for own in wanted:
                 if own.done():
                     return own.result()
-            if self.client.status != "running":
-                raise ConnectionError("The client was closed, or has lost its scheduler.")
             futures.wait([*wanted, *self._alarms], _CENSUS_SECONDS, futures.FIRST_COMPLETED)
 
     def _gather(self, computed: Any) -> futures.Future:
@@ -172,7 +172,12 @@ class Job:
                         f"{self._memory_of(address)}"
                     )
 
+    def _require_client(self) -> None:
+        if self.client.status != "running":
+            raise ConnectionError("The client was closed, or has lost its scheduler.") from None
+
     async def _count_workers(self) -> None:
+        self._require_client()
         present = (await self.client.scheduler.identity(n_workers=-1))["workers"]
         for address in self.addresses:
             if address not in present:
