@@ -8,7 +8,6 @@ told to use malloc, and Arrow and OpenBLAS to use one thread.
 """
 
 import argparse
-import os
 import sys
 import tempfile
 import time
