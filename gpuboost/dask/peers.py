@@ -6,18 +6,20 @@ and doubled on the way out, so a worker sends at most three times its size, howe
 """
 
 import pickle
+from collections import defaultdict
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
 import numpy as np
 from distributed.protocol import to_serialize
 
+from gpuboost.dask.packing import Packer, add_packed
 from gpuboost.dask.seat import Seat
 
 Item = TypeVar("Item")
 
 _HALVED_BYTES = 2**15  # below it, a step costs more than its bytes
-_FRAMED_BYTES = 2**18  # a frame of its own saves copies, but takes time to describe
+_FRAMED_BYTES = 2**16  # a frame of its own saves copies, but takes time to describe
 
 
 class DaskPeers:
@@ -27,10 +29,11 @@ class DaskPeers:
         self.rank, self.size, self._seat = seat.rank, len(seat.addresses), seat
         self._corner_count = 1 << self.size.bit_length() - 1
         self._call = ""
+        self._packers: defaultdict[int, Packer] = defaultdict(Packer)
 
     def sum(self, array: np.ndarray) -> None:
         if self.size > 1:
-            self._run(f"a sum of {array.size} {array.dtype.char}", self._sum, array.reshape(-1))
+            self._run(f"a sum of {array.size} {array.dtype.str}", self._sum, array.reshape(-1))
 
     def gather(self, item: Item) -> list[Item]:
         if self.size == 1:
@@ -46,27 +49,27 @@ class DaskPeers:
     async def _sum(self, values: np.ndarray) -> None:
         twin = self.rank ^ self._corner_count
         if self.rank > twin:
-            values[:] = await self._swap(twin, values)
+            await self._swap(twin, values, values, adds=False)
             return
         if twin < self.size:
-            values += np.frombuffer(await self._receive(twin), values.dtype)
+            add_packed(values, await self._receive(twin))
         await self._sum_in_cube(values, self._corner_count // 2)
         if twin < self.size:
-            await self._send(twin, values.tobytes())
+            await self._send(twin, *self._packers[twin].pack(values))
 
     async def _sum_in_cube(self, values: np.ndarray, distance: int) -> None:
         if distance == 0:
             return
         other, middle = self.rank ^ distance, len(values) // 2
         if distance == 1 or values.nbytes < _HALVED_BYTES:
-            values += await self._swap(other, values)
+            await self._swap(other, values, values, adds=True)
             await self._sum_in_cube(values, distance // 2)
             return
         halves = values[:middle], values[middle:]
         own, theirs = halves if self.rank < other else halves[::-1]
-        own += await self._swap(other, theirs)
+        await self._swap(other, theirs, own, adds=True)
         await self._sum_in_cube(own, distance // 2)
-        theirs[:] = await self._swap(other, own)
+        await self._swap(other, own, theirs, adds=False)
 
     async def _gather(self, items: dict[int, bytes]) -> None:
         twin = self.rank ^ self._corner_count
@@ -76,26 +79,31 @@ class DaskPeers:
             others = [self.rank ^ 1 << bit for bit in range(self._corner_count.bit_length() - 1)]
         has_helper = self.rank < twin < self.size
         if has_helper:
-            items |= pickle.loads(await self._receive(twin))
+            items |= pickle.loads(*await self._receive(twin))
         for other in others:
             await self._send(other, pickle.dumps(items))
-            items |= pickle.loads(await self._receive(other))
+            items |= pickle.loads(*await self._receive(other))
         if has_helper:
             await self._send(twin, pickle.dumps(items))
 
-    async def _swap(self, other: int, values: np.ndarray) -> np.ndarray:
-        # A write only queues its bytes: so it needs a copy, and both sides can write first.
-        await self._send(other, values.tobytes())
-        return np.frombuffer(await self._receive(other), values.dtype)
+    async def _swap(self, other: int, sent: np.ndarray, into: np.ndarray, *, adds: bool) -> None:
+        # A write only queues its bytes, so both sides can write first.
+        await self._send(other, *self._packers[other].pack(sent))
+        if not adds:
+            into.fill(0)
+        add_packed(into, await self._receive(other))
 
-    async def _send(self, other: int, payload: bytes) -> None:
+    async def _send(self, other: int, *parts: bytes | memoryview) -> None:
         link = await self._seat.link(other)
-        is_framed = len(payload) >= _FRAMED_BYTES
-        await link.write((self._call, to_serialize(memoryview(payload)) if is_framed else payload))
+        framed = (
+            to_serialize(memoryview(own)) if len(own) >= _FRAMED_BYTES else bytes(own)
+            for own in parts
+        )
+        await link.write((self._call, *framed))
 
-    async def _receive(self, other: int) -> bytes:
+    async def _receive(self, other: int) -> list[Any]:
         link = await self._seat.link(other)
-        call, payload = await link.read()
+        call, *parts = await link.read()
         if call != self._call:
             raise RuntimeError(f"The workers are out of step: {self._call} met {call}.")
-        return payload
+        return parts

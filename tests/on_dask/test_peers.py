@@ -11,7 +11,10 @@ pytestmark = ON_ONE_CLUSTER
 
 def numbers(rank, length, dtype):
     bounds = np.iinfo(dtype)
-    return np.random.default_rng(rank).integers(bounds.min, bounds.max, length, dtype)
+    values = np.random.default_rng(rank).integers(bounds.min, bounds.max, length, dtype)
+    if rank != 1:  # mostly narrow, like a histogram
+        values[np.arange(length) % 50 > 0] >>= bounds.bits - 28
+    return values
 
 
 @pytest.mark.parametrize("size", [2, 3, 4, 5])
