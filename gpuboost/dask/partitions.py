@@ -11,6 +11,7 @@ from dask.dataframe.dispatch import concat as concat_frames
 from dask.delayed import Delayed
 
 from gpuboost.backends.memory import module_of
+from gpuboost.data.pieces import Pieces
 from gpuboost.data.sparse import is_sparse_matrix
 
 
@@ -59,8 +60,8 @@ def rows_of(part: Any, rows: slice | np.ndarray) -> Any:
 
 
 def stacked(parts: Sequence[Any]) -> Any:
-    """One below the other. Empty ones are left out, since their types are often only guesses."""
-    parts = [own for own in parts if own.shape[0]] or parts[:1]
+    """One below the other."""
+    parts = _with_rows(parts)
     if len(parts) == 1:
         return _by_row(parts[0])
     if hasattr(parts[0], "iloc"):
@@ -70,6 +71,16 @@ def stacked(parts: Sequence[Any]) -> Any:
 
         return pa.concat_tables(parts, promote_options="permissive")
     return _joined(parts, axis=0)
+
+
+def pieces_of(X: Any) -> Any:
+    """A list of partitions is binned as it is, without a joined copy."""
+    return Pieces.of([_by_row(own) for own in _with_rows(X)]) if isinstance(X, list) else X
+
+
+def _with_rows(parts: Sequence[Any]) -> Sequence[Any]:
+    """Or else the first. The types of empty ones are often only guesses."""
+    return [own for own in parts if own.shape[0]] or parts[:1]
 
 
 def _side_by_side(*blocks: Any) -> Any:

@@ -107,4 +107,6 @@ def _length(part: Any) -> int:
 
 def _assemble(stretches: Sequence[range], parts: Mapping[str, Sequence[Any]]) -> Block:
     numbers = [np.arange(own.start, own.stop, dtype=np.int64) for own in stretches or [range(0)]]
-    return {"numbers": np.concatenate(numbers)} | {k: stacked(own) for k, own in parts.items()}
+    apart = {} if "qid" in parts else {"X": list(parts["X"])}  # a ranking's rows are yet to move
+    joined = {name: stacked(own) for name, own in parts.items() if name not in apart}
+    return {"numbers": np.concatenate(numbers)} | apart | joined

@@ -15,6 +15,7 @@ from gpuboost.dask.queries import Block
 from gpuboost.dask.seat import Seat
 from gpuboost.dask.training import blocks_by_worker, part_of
 from gpuboost.data.arrays import as_vector
+from gpuboost.data.pieces import Pieces
 from gpuboost.estimators import Estimator, GPUBoostRanker, mean_ndcg
 
 
@@ -33,7 +34,8 @@ class _Score:
         peers, model = DaskPeers(seat), self._model
         model = with_values(model, n_jobs=model.n_jobs or seat.worker.state.nthreads)
         X, share = part_of(block, self._total, peers)
-        predictions = to_host(model.predict(X))
+        tables = X.items if isinstance(X, Pieces) else [X]
+        predictions = np.concatenate([to_host(model.predict(own)) for own in tables])
 
         def vector(name: str, *, labels: bool) -> Any:
             if name not in block:

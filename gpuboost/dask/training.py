@@ -9,6 +9,7 @@ from gpuboost.boosting.defaults import with_values
 from gpuboost.boosting.fit import EvalSets
 from gpuboost.dask.devices import agreed_device, peers_on
 from gpuboost.dask.job import Job
+from gpuboost.dask.partitions import pieces_of
 from gpuboost.dask.peers import DaskPeers
 from gpuboost.dask.placement import Placed, place
 from gpuboost.dask.queries import Block
@@ -59,9 +60,8 @@ def blocks_by_worker(tables: list[Placed]) -> dict[str, list[Any]]:
 
 def part_of(block: Block, total: int, peers: Peers) -> Part:
     """A lone worker has all the rows, and takes the paths of one process."""
-    return Part(
-        block["X"], Share(total, peers, block["numbers"]) if peers.size > 1 else Share(total)
-    )
+    share = Share(total, peers, block["numbers"]) if peers.size > 1 else Share(total)
+    return Part(pieces_of(block["X"]), share)
 
 
 class _Fit:
