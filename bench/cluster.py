@@ -54,11 +54,10 @@ def _times(client: Client, options: argparse.Namespace) -> Iterator[list[str]]:
         for count in 1, 2:
             workers = sorted(client.nthreads())[:count]
             if library == "gpuboost":
-                fit = partial(DaskGPUBoostClassifier(**params, device="cpu").fit, workers=workers)
+                fit: Any = partial(DaskGPUBoostClassifier(**params, device="cpu").fit, workers=workers)
             else:
-                # It trains where the partitions are.
-                local = ",".join(f"127.0.0.1:{12400 + 2 * count + own}" for own in range(count))
-                fit = DaskLGBMClassifier(**params, verbose=-1, machines=local).fit
+                # It trains where the partitions are, and opens ports of its own.
+                fit = DaskLGBMClassifier(**params, verbose=-1).fit
             fit(*_spread(client, [own[:_WARM_UP_ROWS] for own in (table.X, table.y)], workers))
             data = _spread(client, [table.X, table.y], workers)
             start, used = time.perf_counter(), sum(client.run(time.process_time).values())
