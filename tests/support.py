@@ -32,11 +32,14 @@ from gpuboost.backends.cuda import (
     transfer,
 )
 from gpuboost.backends.cuda.backend import CudaBackend
+from gpuboost.backends.cuda.nccl import NcclPeers  # noqa: F401
 from gpuboost.backends.memory import to_host
-from gpuboost.backends.peers import Part, Share  # noqa: F401
+from gpuboost.backends.order_statistics import values_at  # noqa: F401
+from gpuboost.backends.peers import ALONE, Part, Share  # noqa: F401
 from gpuboost.backends.protocol import Problem
 from gpuboost.backends.queries import Queries
 from gpuboost.backends.rules import SWEEP, Sampling, Tuning
+from gpuboost.backends.sums import exact_sum
 from gpuboost.boosting import ordered, pilot, prefixes
 from gpuboost.boosting.ensemble import Ensemble
 from gpuboost.boosting.grower import Grower
@@ -44,6 +47,8 @@ from gpuboost.boosting.preparation import prepare
 from gpuboost.boosting.slots import Slots
 from gpuboost.data import bundles, cuts
 from gpuboost.data.cells import take_rows
+from gpuboost.data.pieces import Pieces  # noqa: F401
+from gpuboost.data.rebinning import read_bins
 from gpuboost.data.tables import MatrixTable
 from gpuboost.dataset import Unbinned
 from gpuboost.edges import Edges
@@ -176,6 +181,27 @@ def binned_arrays_of(dataset):
     bins, edges = dataset.binned.bins, dataset.binned.binning.edges
     stored = {"columns": bins.columns, "row_starts": bins.row_starts, "entries": bins.entries}
     return stored | {"edges": edges.values.view(np.int64), "edge_counts": edges.counts}
+
+
+def binning_of(dataset):
+    """All that workers must agree on."""
+    binning, storage = dataset.binned.binning, dataset.binned.bins.storage
+    return (
+        binning.schema,
+        binning.features,
+        binning.edges.values,
+        binning.edges.counts,
+        vars(storage),
+    )
+
+
+def row_bins_of(dataset):
+    """For each row, its bins and then the hash that breaks its ties."""
+    backend, binned = dataset.choose_backend(dataset), dataset.binned
+    with backend.session():
+        features = range(len(binned.binning.features))
+        columns = [to_host(read_bins(backend, binned.bins, own)) for own in features]
+    return np.column_stack([*columns, to_host(binned.tie_breaks)])
 
 
 def byte_columns_of(dataset):
@@ -394,9 +420,7 @@ def row_steps(*, compiled, n_jobs):
         return found
 
     def ndcg(queries, grades, scores):
-        return protocol.exact_sum(
-            backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores)
-        )
+        return exact_sum(backend, backend.ndcg_terms(Queries(np, queries, grades, 10), scores))
 
     def sample(values, key, **rules):
         return sampling.draw_sample(
@@ -416,7 +440,9 @@ def row_steps(*, compiled, n_jobs):
             slots=Slots,
             losses=lambda link, **rows: backend.row_losses(protocol.Problem(**rows), link),
             sum_limbs=lambda values: backend.sum_limbs([values])[0],
-            sum_groups=lambda pairs, **own: backend.sum_groups(pairs, protocol.Grouping(**own)),
+            sum_groups=lambda pairs, **own: backend.sum_groups(
+                pairs, protocol.Grouping(**own, peers=ALONE)
+            ),
         )
 
 
@@ -467,6 +493,14 @@ def places_in_order(numbers, order, seed=0):
 def bin_sample(rows):
     """Takes bin edges from so many rows, so that small tables are sampled too."""
     return patch.object(cuts, "SAMPLE_ROWS", rows)
+
+
+def sample_groups(cells):
+    return patch.object(cuts, "GROUP_CELLS", cells)
+
+
+def parquet_batches(cells):
+    return patch("gpuboost.data.parquet.BATCH_CELLS", cells)
 
 
 def screening_sample(rows):
@@ -573,3 +607,35 @@ def grown_in_shares(X, y, **params):
         return [array.tobytes() for tree in grown for array in tree]
 
     return grow
+
+
+def asking_at_once(count):
+    """The scores that the workers pass around in one sum, for an area under a curve."""
+    return patch("gpuboost.objectives.metrics._ASKED_AT_ONCE", count)
+
+
+def dask_seats():
+    """The jobs that this process, a Dask worker, is in."""
+    from gpuboost.dask import seat
+
+    return list(seat._seats)
+
+
+def without_pause_grace():
+    return patch("gpuboost.dask.job._PAUSE_SECONDS", 0)
+
+
+def stretches_by_worker(*arguments):
+    from gpuboost.dask import balance
+
+    return balance.stretches_by_worker(*arguments)
+
+
+def on_dask_peers(workers, work):
+    """`work(peers)` on each of those workers of the current client. Returns the first's result."""
+    from gpuboost.dask.job import Job
+    from gpuboost.dask.peers import DaskPeers
+
+    with Job(workers) as job:
+        job.enrol()
+        return job.wait(job.launch(lambda seat: work(DaskPeers(seat)), dict.fromkeys(workers, ())))

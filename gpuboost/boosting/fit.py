@@ -5,9 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
-import numpy as np
-
-from gpuboost.backends.memory import to_host
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.encoding import encode
@@ -36,6 +33,14 @@ class EvalSets:
     eval_qid: Any = None
 
     def open(self, params: Params, *, has_categories: bool) -> list[Source]:
+        opened: list[Source] = []
+        for number, own in enumerate(self.arguments()):
+            with prefixed_errors(f"eval_set {number}"):
+                opened.append(open_source(params, *own, has_categories=has_categories))
+        return opened
+
+    def arguments(self) -> list[tuple[Any, ...]]:
+        """For each set: X, y, the weights, the offsets and the query ids."""
         sets = [] if self.eval_set is None else self.eval_set
         is_pair = isinstance(sets, tuple) and len(sets) == 2
         if isinstance(sets, Dataset) or (is_pair and not isinstance(sets[0], tuple | Dataset)):
@@ -50,13 +55,8 @@ class EvalSets:
             ):
                 raise ValueError(f"{name} must be a list with an item for each eval_set.")
             extras.append(given or [None] * len(sets))
-
-        opened: list[Source] = []
-        for number, (own, *others) in enumerate(zip(sets, *extras, strict=True)):
-            with prefixed_errors(f"eval_set {number}"):
-                X, y = (own, None) if isinstance(own, Dataset) else own
-                opened.append(open_source(params, X, y, *others, has_categories=has_categories))
-        return opened
+        pairs = [(own, None) if isinstance(own, Dataset) else own for own in sets]
+        return [(*pair, *others) for pair, *others in zip(pairs, *extras, strict=True)]
 
 
 def _is_a_set(item: Any) -> bool:
@@ -71,11 +71,15 @@ def open_source(params: Params, X: Any, y: Any, *others: Any, has_categories: bo
                 "A Dataset has its own y, weights, offsets and queries. Pass it alone."
             )
         return X
+    require_target(params, y)
+    return Unbinned.of(X, y, *others, has_categories=has_categories, labels=params.takes_labels)
+
+
+def require_target(params: Params, y: Any) -> None:
     if y is None:
         raise ValueError(
             f"{type(params).__name__} requires y to be passed, but the target y is None."
         )
-    return Unbinned.of(X, y, *others, has_categories=has_categories, labels=params.takes_labels)
 
 
 def fit_booster(
@@ -135,5 +139,5 @@ def _ends_with_other_rows(eval_sets: Sequence[Source], source: Source) -> bool:
     """Users also pass the training rows as a set, to watch them. Those never say when to stop."""
     if not eval_sets:
         return False
-    last, training = eval_sets[-1].info.y, source.info.y
-    return len(last) != len(training) or not np.array_equal(to_host(last), to_host(training))
+    last, training = eval_sets[-1].info, source.info
+    return last.share.total != training.share.total or last.digest_of_y() != training.digest_of_y()
