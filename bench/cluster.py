@@ -54,7 +54,9 @@ def _times(client: Client, options: argparse.Namespace) -> Iterator[list[str]]:
         for count in 1, 2:
             workers = sorted(client.nthreads())[:count]
             if library == "gpuboost":
-                fit: Any = partial(DaskGPUBoostClassifier(**params, device="cpu").fit, workers=workers)
+                fit: Any = partial(
+                    DaskGPUBoostClassifier(**params, device="cpu").fit, workers=workers
+                )
             else:
                 # It trains where the partitions are, and opens ports of its own.
                 fit = DaskLGBMClassifier(**params, verbose=-1).fit

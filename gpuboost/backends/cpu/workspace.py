@@ -69,6 +69,7 @@ class CpuWorkspace:
         self._sample = sampling.RowSample(self.walker.every_row)
         self._in_tree: np.ndarray | None = None
         self._queue = bytearray()
+        self._room = np.empty(0, np.int64)
         self._share = problem.share or Share(problem.row_count)
         self._sum = [Step.SUM_WITH_PEERS] if self._share.peers.size > 1 else []
 
@@ -166,7 +167,9 @@ class CpuWorkspace:
             if own[-1] == Step.COUNT_EXPONENTS:
                 sum_exponents(self._share.peers, self._growth)
             else:
-                sum_histograms(self._share.peers, self._growth, self._histograms, self._in_tree)
+                self._room = sum_histograms(
+                    self._share.peers, self._growth, self._histograms, self._in_tree, self._room
+                )
         return self._finished_trees() if self._steps.run(steps) else None
 
     def add_trees(

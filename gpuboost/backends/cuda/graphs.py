@@ -18,13 +18,16 @@ class Recorder:
         if not self._uses_graphs:
             return steps
         parts: list[Step] = []
-        runtime.import_cupy().cuda.get_current_stream().begin_capture()
+        stream = runtime.import_cupy().cuda.get_current_stream()
+        stream.begin_capture()
         try:
             self._parts = parts
             steps()
         finally:
             self._parts = None
-            parts.append(_end_capture())
+            # Directly: Ctrl-C on the way into a function of ours would leave the capture open.
+            last = stream.end_capture()
+        parts.append(partial(last.launch, stream))
         return parts[0] if len(parts) == 1 else partial(_run, parts)
 
     def between_graphs(self, step: Step) -> None:
@@ -36,13 +39,9 @@ class Recorder:
         if self._parts is None:
             step()
             return
-        self._parts += [_end_capture(), step]
-        runtime.import_cupy().cuda.get_current_stream().begin_capture()
-
-
-def _end_capture() -> Step:
-    stream = runtime.import_cupy().cuda.get_current_stream()
-    return partial(stream.end_capture().launch, stream)
+        stream = runtime.import_cupy().cuda.get_current_stream()
+        self._parts += [partial(stream.end_capture().launch, stream), step]
+        stream.begin_capture()
 
 
 def _run(parts: list[Step]) -> None:
