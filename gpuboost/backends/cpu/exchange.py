@@ -7,10 +7,7 @@ from gpuboost.backends.peers import Peers
 
 
 def sum_exponents(peers: Peers, growth: Growth) -> None:
-    counts = growth.exponent_counts[: growth.settings[0]["tree_count"]]
-    narrow = counts.astype(np.int32)
-    peers.sum(narrow)
-    counts[:] = narrow
+    peers.sum(growth.exponent_counts[: growth.settings[0]["tree_count"]])
 
 
 def sum_histograms(

@@ -9,6 +9,7 @@ from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.arithmetic import CACHED_ELEMENTS
 from gpuboost.backends.cpu.links import sum_in_order
 from gpuboost.backends.cpu.row_loops import BLOCK_ROWS, in_parts
+from gpuboost.backends.order_statistics import keys_at
 from gpuboost.backends.peers import Share
 from gpuboost.backends.rules import Sampling
 from gpuboost.randomness import hash_words
@@ -16,7 +17,6 @@ from gpuboost.workers import Workers, slices
 
 _LOW_WORD = np.uint64(2**32 - 1)
 _SAVED_SECONDS = 4e-9  # for each row
-_DIGIT_BITS = 16
 _NO_NUMBERS = np.empty(0, np.int64)
 _NO_PRIORITIES = np.empty(0, np.uint64)
 
@@ -67,23 +67,10 @@ def draw_sample(
 
 
 def _threshold(priorities: np.ndarray, top_count: int, share: Share) -> Any:
-    """The least priority that is kept. Workers fix it digit by digit, from their summed counts."""
+    """The least priority that is kept."""
     if share.numbers is None:
         return np.partition(priorities, -top_count)[-top_count]
-    threshold = 0
-    for shift in range(64 - _DIGIT_BITS, -1, -_DIGIT_BITS):
-        digits = (priorities >> np.uint64(shift)).astype(np.uint16)
-        counts = np.bincount(digits, minlength=2**_DIGIT_BITS).astype(np.int32)
-        share.peers.sum(counts)
-        from_top = counts[::-1].cumsum()
-        place = int(from_top.searchsorted(top_count))
-        digit = len(counts) - 1 - place
-        threshold |= digit << shift
-        if from_top[place] == top_count:
-            break
-        top_count -= int(from_top[place] - counts[digit])
-        priorities = priorities[digits == digit]
-    return np.uint64(threshold)
+    return keys_at(np, share.peers, priorities, np.array([[share.total - top_count]]))[0, 0]
 
 
 def _is_drawn(bits: Any, limit: Any) -> Any:
