@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
+from importlib import import_module
 from typing import Any
 from unittest.mock import patch
 
@@ -86,7 +87,7 @@ def _start_counting(emulates: bool) -> None:
     count(DaskPeers, "Dask")
     count(NcclPeers, "NCCL")
     if emulates:
-        from tests.support import emulated
+        emulated = import_module("tests.support").emulated
 
         _patches.enter_context(emulated(profile="h100"))
 
