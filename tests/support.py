@@ -525,10 +525,10 @@ def subset_rules():
 
 @contextmanager
 def with_constants(**constants):
-    """Changes `layout`'s constants for NumPy and for the kernels."""
+    """Changes `layout`'s constants for NumPy and for the kernels. Compiled loops keep theirs."""
     _forget_kernels()
     try:
-        with patch.multiple(layout, **constants):
+        with patch.multiple(layout, **constants), patch.dict(os.environ, GPUBOOST_DISABLE_JIT="1"):
             yield
     finally:
         _forget_kernels()

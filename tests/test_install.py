@@ -1,5 +1,6 @@
 """The package installs from a wheel and from a git URL, and trains outside the checkout."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -20,7 +21,8 @@ print(gpuboost.__file__, source.KERNEL_FOLDER, score, sep="\\n")
 
 
 def run(*command, cwd):
-    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True)
+    as_users_do = os.environ | {"GPUBOOST_EAGER_JIT": "0"}  # or each copy would compile its loops
+    result = subprocess.run(command, cwd=cwd, env=as_users_do, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
