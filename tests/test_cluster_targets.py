@@ -165,3 +165,17 @@ def test_what_a_cluster_refuses():
         fit_as_dealt(estimator("logistic"), FEW_LAST, X, np.array([1] * 80 + ["a"] * 10, object))
     with pytest.raises(ValueError, match="Every sample_weight is zero"):
         fit_as_dealt(estimator(), FEW_LAST, X, y, sample_weight=np.zeros(ROWS))
+
+
+@pytest.mark.parametrize("is_evaluated", [False, True])
+def test_the_limit_on_rows_is_for_all_the_workers_together(is_evaluated):
+    X, y = table(rows=ROWS)
+
+    def work(peers):
+        rows = np.arange(peers.rank, ROWS, 2)
+        small, huge = (Part(X[rows], Share(total, peers, rows)) for total in (ROWS, 3 * 10**9))
+        sets = [(huge, y[rows])] if is_evaluated else None
+        estimator().fit(small if is_evaluated else huge, y[rows], eval_set=sets)
+
+    with pytest.raises(ValueError, match="X has 3,000,000,000 samples, and the limit is"):
+        on_threads(2, work)

@@ -15,7 +15,7 @@ from gpuboost.backends.peers import Peers, Share, summed
 from gpuboost.backends.protocol import Array, Backend
 from gpuboost.data.arrays import as_columns, as_vector
 from gpuboost.data.columns import factorize_objects, is_missing, sorted_codes
-from gpuboost.limits import MAX_CLASSES, MAX_TARGET, MAX_WEIGHT_RATIO, require_within
+from gpuboost.limits import MAX_CLASSES, MAX_ROWS, MAX_TARGET, MAX_WEIGHT_RATIO, require_within
 from gpuboost.randomness import hash_counter
 
 
@@ -41,6 +41,8 @@ class RowInfo:
         labels: bool,
         share: Share | None = None,
     ) -> "RowInfo":
+        if share is not None:  # samples and kernels number the rows of all workers in 32 bits
+            require_within(share.total, MAX_ROWS, "X", "samples")
         return cls(
             as_vector(y, "y", count, labels=labels),
             None if weights is None else as_vector(weights, "sample_weight", count),

@@ -29,7 +29,6 @@ from gpuboost.workers import Workers, slices
 
 _STAGED_BYTES = 2**20  # cupy.asarray is one call, but keeps a pinned copy of the whole array
 _KEPT_BYTES = 2**25  # of free blocks, which a small fit had better reuse than free and take again
-_MAX_ROWS = 2**31 - 1  # kernels count them in 32 bits
 _WAYS_OUT = "Use fewer rows or features, free the GPU, or set device='cpu'."
 
 
@@ -136,11 +135,6 @@ class CudaBackend:
         least = Sizes.least(bins.storage, problem.row_count, problem.output_count, plan, tuning)
         if problem.loss in (Loss.LAMBDARANK, Loss.CUSTOM):
             least = replace(least, stores_gradients=True)
-        if problem.total_rows > _MAX_ROWS:
-            raise ValueError(
-                f"GPUs train on at most {_MAX_ROWS:,} rows in all, and there are "
-                f"{problem.total_rows:,}. Use fewer, or set device='cpu'."
-            )
         share = problem.share or Share(problem.row_count)
         least = replace(
             least,
