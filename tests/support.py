@@ -1,8 +1,11 @@
 """Every use that tests make of gpuboost's internals, so that a refactoring has one file to mend."""
 
+import asyncio
 import os
 import re
 import sys
+import threading
+from collections import defaultdict
 from contextlib import ExitStack, contextmanager
 from copy import copy
 from dataclasses import replace
@@ -609,6 +612,19 @@ def grown_in_shares(X, y, **params):
     return grow
 
 
+@contextmanager
+def compiling_by_thread():
+    """Yields a function by which a thread says after how many of its steps `jit` starts to pay."""
+    own = threading.local()
+
+    def pays(_):
+        own.steps = getattr(own, "steps", np.inf) - 1
+        return own.steps < 0
+
+    with patch("gpuboost.backends.cpu.jit.pays", pays):
+        yield lambda steps: setattr(own, "steps", steps)
+
+
 def asking_at_once(count):
     """The scores that the workers pass around in one sum, for an area under a curve."""
     return patch("gpuboost.objectives.metrics._ASKED_AT_ONCE", count)
@@ -629,6 +645,36 @@ def stretches_by_worker(*arguments):
     from gpuboost.dask import balance
 
     return balance.stretches_by_worker(*arguments)
+
+
+def on_waiting_links(size, work):
+    """`work(peers)` on threads whose links, like UCX's, end a write only once it is read."""
+    from gpuboost.dask.peers import DaskPeers
+
+    async def run():
+        loop, queues = asyncio.get_running_loop(), defaultdict(asyncio.Queue)
+
+        def peers_of(rank):
+            async def link(other):
+                async def write(message):
+                    queues[rank, other].put_nowait(message)
+                    await queues[rank, other].join()
+
+                async def read():
+                    message = await queues[other, rank].get()
+                    queues[other, rank].task_done()
+                    return [getattr(own, "data", own) for own in message]
+
+                return SimpleNamespace(write=write, read=read)
+
+            def wait(call):
+                return asyncio.run_coroutine_threadsafe(asyncio.wait_for(call, 30), loop).result()
+
+            return DaskPeers(SimpleNamespace(rank=rank, addresses=[""] * size, link=link, run=wait))
+
+        return await asyncio.gather(*(asyncio.to_thread(work, peers_of(at)) for at in range(size)))
+
+    return asyncio.run(run())
 
 
 def on_dask_peers(workers, work):

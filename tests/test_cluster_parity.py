@@ -6,7 +6,8 @@ from sklearn.base import clone
 
 from gpuboost import GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
 from tests.cases import estimator, fingerprint, random_case, table
-from tests.threads import fit_on_threads
+from tests.support import compiling_by_thread
+from tests.threads import fit_on_threads, fit_own_rows, on_threads
 
 SEEDS = range(30)
 
@@ -32,6 +33,20 @@ def test_random_case(seed):
     case = cluster_case(seed)
     model = estimator(case.loss, **case.params)
     assert_same_on_threads(model, size=(2, 5, 1, 2, 5)[seed % 5], seed=seed, **case.arguments())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_workers_that_turn_to_compiled_loops_at_different_times(seed):
+    pytest.importorskip("numba")
+    case = cluster_case(seed)
+    model, arguments = estimator(case.loss, **case.params), case.arguments()
+
+    def work(peers):
+        compile_after((0, 15, np.inf)[(peers.rank + seed) % 3])
+        return fingerprint(fit_own_rows(peers, model, seed=seed, **arguments))
+
+    with compiling_by_thread() as compile_after:
+        assert on_threads(3, work) == [fingerprint(clone(model).fit(**arguments))] * 3
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ to a corner first, and gets the result from it. A large array is halved at each 
 and doubled on the way out, so a worker sends at most three times its size, however many there are.
 """
 
+import asyncio
 import pickle
 from collections import defaultdict
 from collections.abc import Callable, Coroutine
@@ -81,17 +82,25 @@ class DaskPeers:
         if has_helper:
             items |= pickle.loads(*await self._receive(twin))
         for other in others:
-            await self._send(other, pickle.dumps(items))
-            items |= pickle.loads(*await self._receive(other))
+            items |= pickle.loads(*await self._trade(other, pickle.dumps(items)))
         if has_helper:
             await self._send(twin, pickle.dumps(items))
 
     async def _swap(self, other: int, sent: np.ndarray, into: np.ndarray, *, adds: bool) -> None:
-        # A write only queues its bytes, so both sides can write first.
-        await self._send(other, *self._packers[other].pack(sent))
+        received = await self._trade(other, *self._packers[other].pack(sent))
         if not adds:
             into.fill(0)
-        add_packed(into, await self._receive(other))
+        add_packed(into, received)
+
+    async def _trade(self, other: int, *parts: bytes | memoryview) -> list[Any]:
+        """Reads while it writes. Both sides write, and over UCX a write waits for its reader."""
+        await self._seat.link(other)
+        reply = asyncio.create_task(self._receive(other))
+        try:
+            await self._send(other, *parts)
+            return await reply
+        finally:
+            reply.cancel()
 
     async def _send(self, other: int, *parts: bytes | memoryview) -> None:
         link = await self._seat.link(other)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from tests.on_dask.support import ON_ONE_CLUSTER
-from tests.support import on_dask_peers, stretches_by_worker
+from tests.support import on_dask_peers, on_waiting_links, stretches_by_worker
 
 pytestmark = ON_ONE_CLUSTER
 
@@ -17,18 +17,25 @@ def numbers(rank, length, dtype):
     return values
 
 
+def sum_and_gather(peers):
+    for length, dtype in (0, np.int64), (1, np.int64), (9_001, np.int32), (70_001, np.int64):
+        own = numbers(peers.rank, length, dtype)
+        peers.sum(own)
+        parts = [numbers(rank, length, dtype) for rank in range(peers.size)]
+        assert np.array_equal(own, np.sum(parts, axis=0, dtype=dtype))
+    expected = [[bytes(rank * 10**5) for rank in range(peers.size)]] * peers.size
+    assert peers.gather(peers.gather(bytes(peers.rank * 10**5))) == expected
+    return peers.rank
+
+
 @pytest.mark.parametrize("size", [2, 3, 4, 5])
 def test_sums_and_gathers(client, workers, size):
-    def work(peers):
-        for length, dtype in (0, np.int64), (1, np.int64), (9_001, np.int32), (70_001, np.int64):
-            own = numbers(peers.rank, length, dtype)
-            peers.sum(own)
-            parts = [numbers(rank, length, dtype) for rank in range(size)]
-            assert np.array_equal(own, np.sum(parts, axis=0, dtype=dtype))
-        return peers.gather(peers.gather(bytes(peers.rank * 10**5)))
+    assert on_dask_peers(workers[:size], sum_and_gather) == 0
 
-    expected = [[bytes(rank * 10**5) for rank in range(size)]] * size
-    assert on_dask_peers(workers[:size], work) == expected
+
+@pytest.mark.parametrize("size", [2, 5])
+def test_a_write_may_wait_until_it_is_read(size):
+    assert on_waiting_links(size, sum_and_gather) == [*range(size)]
 
 
 def test_workers_that_are_out_of_step_say_so(client, workers):
