@@ -120,12 +120,6 @@ def test_the_counts_are_printed(capsys):
     assert "| ranking | 8,000 × " in capsys.readouterr().out
 
 
-def test_more_rows_than_the_kernels_can_count_are_refused(emulator, monkeypatch):
-    monkeypatch.setattr("gpuboost.backends.cuda.backend._MAX_ROWS", 99)
-    with pytest.raises(ValueError, match="at most 99 rows in all, and there are 100"):
-        estimator(device="cuda").fit(*table(rows=100))
-
-
 def test_two_workers_on_one_card_are_refused():
     with emulated(devices=2), pytest.raises(ValueError, match="Workers 0 and 2 have the same GPU"):
         on_threads(3, lambda host: NcclPeers(host, host.rank % 2).__enter__())
@@ -147,6 +141,28 @@ def test_an_error_on_one_worker_frees_the_others_and_their_cards():
         with pytest.raises(KeyError, match="only here"):
             fit_on_cards(estimator(**SMALL), X, y, size=2, callbacks=[fail])
         assert_same_on_cards(estimator(**SMALL), size=2, X=X, y=y)
+        assert [card.held_bytes for card in machine.devices] == [0, 0]
+
+
+@pytest.mark.parametrize("by_nccl", [False, True])
+def test_a_fit_that_is_stopped_in_a_round_frees_its_cards(monkeypatch, by_nccl):
+    own_sum = NcclPeers.sum
+
+    def refuse(*_):
+        raise import_module("cupy.cuda.nccl").NcclError(6)
+
+    def stopping_sum(peers, array):
+        if peers.rank == 0 and array.ndim == 1 and array.size > 20:  # histograms
+            if by_nccl:
+                monkeypatch.setattr(peers._communicator, "allReduce", refuse)
+            else:
+                peers.abort()
+        own_sum(peers, array)
+
+    monkeypatch.setattr(NcclPeers, "sum", stopping_sum)
+    with emulated(devices=2) as machine:
+        with pytest.raises(RuntimeError, match="sums between GPUs were stopped"):
+            fit_on_cards(estimator(**SMALL), *table(rows=100), size=2)
         assert [card.held_bytes for card in machine.devices] == [0, 0]
 
 

@@ -15,6 +15,10 @@ from gpuboost.backends.memory import to_host
 Item = TypeVar("Item")
 
 
+class StoppedError(RuntimeError):
+    """A collective call gave up, as it does once another worker has failed."""
+
+
 class Peers(Protocol):
     @property
     def rank(self) -> int: ...

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any, TypeVar
 
+from gpuboost.backends.peers import StoppedError
 from gpuboost.backends.protocol import Backend
 from gpuboost.booster import Booster
 from gpuboost.boosting.encoding import encode
@@ -99,7 +100,7 @@ def in_session(backend: Backend, name: str, work: Callable[[], _Outcome]) -> _Ou
     with backend.session(), phase(name):
         try:
             return work()
-        except KeyboardInterrupt as interrupt:
+        except (KeyboardInterrupt, StoppedError) as interrupt:
             # It can strike inside a closure, whose arrays even a cleared frame keeps alive.
             interrupt.__context__ = None
             raise interrupt.with_traceback(None) from None

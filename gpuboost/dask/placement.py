@@ -28,10 +28,10 @@ class _Column(NamedTuple):
     parts: list[Future]
     starts: list[int]
 
-    def cut(self, job: Job, stretches: Sequence[range]) -> Iterator[Future]:
-        """Where the partitions are, so that only the wanted rows travel."""
+    def cut(self, job: Job, stretches: Sequence[range]) -> Iterator[tuple[Future, int]]:
+        """Where the partitions are, so that only the wanted rows travel. With their lengths."""
         if not stretches:  # a block without rows still has the table's columns and types
-            yield job.submit(rows_of, self.parts[bisect_right(self.starts, 0) - 1], slice(0, 0))
+            yield job.submit(rows_of, self.parts[bisect_right(self.starts, 0) - 1], slice(0, 0)), 0
         for rows in stretches:
             start = rows.start
             while start < rows.stop:
@@ -40,7 +40,8 @@ class _Column(NamedTuple):
                 stop, part = min(rows.stop, end), self.parts[number]
                 is_whole = (start, stop) == (first, end)
                 wanted = slice(start - first, stop - first)
-                yield part if is_whole else job.submit(rows_of, part, wanted)
+                own = part if is_whole else job.submit(_cut, part, end - first, wanted)
+                yield own, stop - start
                 start = stop
 
 
@@ -93,8 +94,8 @@ def _place(job: Job, label: str, columns: dict[str, _Column]) -> Placed:
     stretches = stretches_by_worker(np.diff(X.starts).tolist(), holders, job.addresses)
     blocks = {}
     for worker, own in stretches.items():
-        parts = {name: list(column.cut(job, own)) for name, column in columns.items()}
-        blocks[worker] = job.submit(_assemble, own, parts, on=worker)
+        cuts = {name: list(column.cut(job, own)) for name, column in columns.items()}
+        blocks[worker] = job.submit(_assemble, own, cuts, on=worker)
     loads = {worker: sum(map(len, own)) for worker, own in stretches.items()}
     if "qid" in columns:
         blocks |= with_whole_queries(job, {at: own for at, own in blocks.items() if loads[at]})
@@ -105,8 +106,23 @@ def _length(part: Any) -> int:
     return int(part.shape[0])
 
 
-def _assemble(stretches: Sequence[range], parts: Mapping[str, Sequence[Any]]) -> Block:
+def _as_counted(part: Any, length: int) -> Any:
+    """Dask computes a partition again if it loses it, as with a worker that is not in the job."""
+    if _length(part) != length:
+        raise RuntimeError(
+            f"A partition had {length:,} rows when they were counted, and now has "
+            f"{_length(part):,}. Dask computed it again, with another result."
+        )
+    return part
+
+
+def _cut(part: Any, length: int, rows: slice) -> Any:
+    return rows_of(_as_counted(part, length), rows)
+
+
+def _assemble(stretches: Sequence[range], cuts: Mapping[str, Sequence[tuple[Any, int]]]) -> Block:
+    parts = {name: [_as_counted(*cut) for cut in own] for name, own in cuts.items()}
     numbers = [np.arange(own.start, own.stop, dtype=np.int64) for own in stretches or [range(0)]]
-    apart = {} if "qid" in parts else {"X": list(parts["X"])}  # a ranking's rows are yet to move
+    apart = {} if "qid" in parts else {"X": parts["X"]}  # a ranking's rows are yet to move
     joined = {name: stacked(own) for name, own in parts.items() if name not in apart}
     return {"numbers": np.concatenate(numbers)} | apart | joined

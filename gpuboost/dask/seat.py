@@ -16,6 +16,8 @@ from distributed import Worker
 from distributed.comm import Comm, connect
 from distributed.core import Status
 
+from gpuboost.backends.peers import StoppedError
+
 Result = TypeVar("Result")
 
 OPERATION = "gpuboost"
@@ -24,7 +26,7 @@ _KNOCK_SECONDS = 0.01
 _seats: dict[tuple[str, int], "Seat"] = {}
 
 
-class CutOffError(ConnectionError):
+class CutOffError(StoppedError, ConnectionError):
     """Only a consequence: the job has ended elsewhere, and the client is learning why."""
 
 

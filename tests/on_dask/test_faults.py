@@ -2,8 +2,11 @@
 
 import os
 import signal
+import time
 from concurrent.futures import ThreadPoolExecutor
+from importlib import import_module
 from threading import Event
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -144,3 +147,35 @@ def test_a_client_that_goes_away_ends_its_fit(cluster, client, workers):
         assert isinstance(outcome.exception(60), ConnectionError)
     wait_until(lambda: not is_training(client))
     assert_same_model(on_dask(estimator()).fit(*in_chunks(X, Y)), estimator(), X=X, y=Y)
+
+
+def test_an_error_of_nccl_does_not_hide_the_one_that_caused_it(client, workers):
+    def loss(y, scores):
+        nccl = import_module("cupy.cuda.nccl")
+
+        def refuse(*_):
+            raise nccl.NcclError(6)
+
+        if get_worker().address == workers[1]:
+            time.sleep(1)
+            raise ZeroDivisionError("the true cause")
+        get_worker().refusal = patch.object(nccl.NcclCommunicator, "allReduce", refuse)
+        get_worker().refusal.start()
+        return scores - y, scores * 0 + 1
+
+    model = on_dask(estimator(objective=loss, device="cuda", num_leaves=2))
+    with with_gpus(client, workers[:2]):
+        try:
+            with pytest.raises(ZeroDivisionError, match="the true cause"):
+                model.fit(*in_chunks(X, Y), workers=workers[:2])
+        finally:
+            client.run(lambda dask_worker: dask_worker.refusal.stop(), workers=workers[:1])
+
+
+@pytest.mark.parametrize("size", [1, 2])
+def test_a_partition_that_changes_after_its_rows_were_counted(client, workers, size):
+    with (
+        patch("gpuboost.dask.job.Job.fetch", lambda job, counts: [len(X) - 10] * len(counts)),
+        pytest.raises(RuntimeError, match="had 190 rows when they were counted, and now has 200"),
+    ):
+        on_dask(estimator()).fit(*in_chunks(X, Y, rows=len(X)), workers=workers[:size])

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from gpuboost.backends.cuda import runtime
-from gpuboost.backends.peers import Item, Peers
+from gpuboost.backends.peers import Item, Peers, StoppedError
 
 _WATCH_SECONDS = 1.0
 _TURN_SECONDS = 0.2
@@ -65,10 +65,13 @@ class NcclPeers:
         stream, start = runtime.import_cupy().cuda.get_current_stream().ptr, array.data.ptr
         with self._calling:
             self.check()
-            self._communicator.allReduce(
-                start, start, array.size, kind, self._nccl.NCCL_SUM, stream
-            )
-        return None
+            try:
+                self._communicator.allReduce(
+                    start, start, array.size, kind, self._nccl.NCCL_SUM, stream
+                )
+            except self._nccl.NcclError as error:  # often only the echo of another worker's fault
+                self.abort(error.with_traceback(None))  # whose frames hold the fit's arrays
+        return self.check()
 
     def gather(self, item: Item) -> list[Item]:
         self.check()
@@ -85,7 +88,7 @@ class NcclPeers:
         """An aborted sum leaves wrong numbers behind. So call it before keeping a result."""
         if self._failure is not None:
             message = f"The sums between GPUs were stopped. {self._failure}"
-            raise RuntimeError(message) from self._failure
+            raise StoppedError(message) from self._failure
 
     def _refuse_shared_cards(self) -> None:
         properties = runtime.import_cupy().cuda.runtime.getDeviceProperties(self._card)
