@@ -109,7 +109,12 @@ class Dataset(DataParams):
         `y`, `sample_weight`, `init_score` and `qid` name columns. The features are `columns`, or
         else all the others. A folder's files come by name, with part-2 before part-10.
         """
-        from gpuboost.data.parquet import read_parquet  # PyArrow is optional
+        try:
+            from gpuboost.data.parquet import read_parquet
+        except ModuleNotFoundError as error:
+            raise ModuleNotFoundError(
+                "Parquet needs PyArrow. Run pip install pyarrow.", name=error.name
+            ) from error
 
         return cls._read(
             lambda: read_parquet(path, columns, y, sample_weight, init_score, qid),

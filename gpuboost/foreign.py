@@ -64,6 +64,9 @@ _NEEDLESS = {
     "chooses between subsets of levels and target statistics.",
     "num_class classes_count": "The classes are found in y.",
     "tree_method force_row_wise force_col_wise": "There is one method: histograms.",
+    "client": "A fit uses the current Dask client, which client.as_current() chooses.",
+    "tree_learner machines num_machines local_listen_port time_out": "The estimators in "
+    "gpuboost.dask share the rows among a cluster's workers, and need no network settings.",
     "deterministic": "Every fit is deterministic.",
     "use_best_model": "Early stopping always keeps the best round.",
     "missing use_missing nan_mode": "NaN and null are missing, and each split learns their way.",

@@ -44,6 +44,8 @@ def test_every_objective_in_the_manual_is_answered_with_ours():
         (lambda X, y: estimator(eval_set=[]), "argument of fit"),
         (lambda X, y: estimator(max_dpeth=2), "Did you mean max_depth"),
         (lambda X, y: estimator(subsample_freq=1), "works by itself"),
+        (lambda X, y: estimator(client=None), "current Dask client"),
+        (lambda X, y: estimator(tree_learner="data"), "estimators in gpuboost.dask"),
         (lambda X, y: estimator(one_hot_max_size=4), "Leave it out. categorical_encoding"),
         (lambda X, y: estimator(boosting_type="Ordered").fit(X, y), "calls it 'ordered'"),
         (lambda X, y: estimator(grow_policy="SymmetricTree").fit(X, y), "calls it 'symmetric'"),

@@ -12,6 +12,7 @@ import pytest
 
 from bench import out_of_core
 from gpuboost import Dataset, GPUBoostClassifier, GPUBoostRanker, GPUBoostRegressor
+from gpuboost.data.parquet import list_files
 from tests import cli_support as cli
 from tests.cases import fingerprint
 from tests.cli_support import QUICK, in_own_folder  # noqa: F401
@@ -48,6 +49,31 @@ def test_parquet_gives_the_model_of_the_frame(device):
     expected = fingerprint(model.fit(X, frame.y, frame.w, init_score=frame.x, qid=frame["query"]))
     assert fingerprint(model.fit(data)) == expected
     assert list(model.feature_names_in_) == list(X)
+
+
+def test_files_that_polars_counts_in_hex_keep_their_order():
+    files = [Path(f"{number:08x}.parquet") for number in range(300)]
+    for path in *files, Path("_SUCCESS"), Path("notes.txt"):
+        path.touch()
+    assert list_files(".") == files
+
+
+@pytest.mark.parametrize("path", ["folder/*.parquet", "s3://bucket/folder"])
+def test_patterns_and_urls_are_refused(path):
+    with pytest.raises(ValueError, match="not a pattern or a URL"):
+        list_files(path)
+
+
+def test_parquet_without_pyarrow_gives_advice(monkeypatch):
+    monkeypatch.delitem(sys.modules, "gpuboost.data.parquet")
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(ModuleNotFoundError, match="pip install pyarrow"):
+        Dataset.from_parquet("folder", "y")
+
+
+def test_only_train_reads_a_folder():
+    cli.train(write_folder(cli.frame()))
+    cli.predict("folder").refused("is a folder, which only train reads")
 
 
 def test_a_list_of_files_keeps_its_order_and_may_differ_in_types():

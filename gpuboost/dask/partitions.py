@@ -41,14 +41,18 @@ def partitions_of(data: Any, name: str) -> list[Delayed]:
     return [dask.delayed(data if hasattr(data, "shape") else np.asarray(data), traverse=False)]
 
 
-def require_table(X: Any) -> None:
+def require_table(X: Any, label: str = "") -> None:
+    """`label` starts the errors of an eval set."""
     if not is_partitioned(X):
+        plain = "" if label else ", or use the estimators without 'Dask' in their names"
         raise TypeError(
-            f"X must be a Dask array or data frame, not a {type(X).__name__}. "
-            "For data in one process, use the estimators without 'Dask' in their names."
+            f"{label}X must be a Dask array or data frame, not a {type(X).__name__} of one "
+            f"process. Convert it with Dask's from_pandas or from_array{plain}."
         )
     if not isinstance(X, Partitions) and X.ndim != 2:
-        raise ValueError(f"X must have two dimensions, (rows, features), but it has {X.ndim}.")
+        raise ValueError(
+            f"{label}X must have two dimensions, (rows, features), but it has {X.ndim}."
+        )
 
 
 def rows_of(part: Any, rows: slice | np.ndarray) -> Any:

@@ -55,8 +55,8 @@ def place(job: Job, tables: Mapping[str, Mapping[str, Any]]) -> list[Placed]:
 
 def _load(job: Job, tables: Mapping[str, Mapping[str, Any]]) -> list[dict[str, _Column]]:
     """In one computation, so that what the arguments have in common is computed once."""
-    for table in tables.values():
-        require_table(table["X"])
+    for label, table in tables.items():
+        require_table(table["X"], label)
     lazy = [
         {name: partitions_of(own, name) for name, own in table.items() if own is not None}
         for table in tables.values()

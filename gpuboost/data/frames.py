@@ -75,6 +75,11 @@ def open_frame(X: Any) -> Frame | None:
         return _pandas_frame(X)
     if arrow and isinstance(X, arrow.RecordBatch):
         X = arrow.Table.from_batches([X])
+    if type(X).__module__.startswith("dask") and type(X).__name__ == "DataFrame":
+        raise TypeError(
+            "X is a Dask data frame. Use the estimators in gpuboost.dask, predict inside "
+            "X.map_partitions, or call X.compute() to bring it into this process."
+        )
     frame = nw.from_native(X, pass_through=True)
     if isinstance(frame, nw.LazyFrame):
         raise TypeError(f"X is a lazy {type(X).__name__}. Collect it into a data frame first.")

@@ -20,6 +20,7 @@ SUFFIXES = (".parquet", ".pq")
 UNNAMED_INDEXES = ("__index_level_", "__null_dask_index__")
 BATCH_CELLS = 2**21
 _BUFFER_BYTES = 2**16
+_POLARS_STEM = re.compile("[0-9a-f]{8}")  # 0000000a follows 00000009
 
 FilePath: TypeAlias = str | os.PathLike[str]
 ReadColumns: TypeAlias = Callable[[Sequence[str]], Iterable[pa.Table]]
@@ -33,6 +34,10 @@ def list_files(paths: FilePath | Sequence[FilePath]) -> list[Path]:
         raise ValueError(f"path must be a file, a folder or a list of them, got {paths!r}.")
     files = []
     for path in map(Path, given):
+        if not path.exists() and re.search(r"[*?]|^\w\w+:/", str(path)):
+            raise ValueError(
+                f"{path} does not exist. A path is a local file or folder, not a pattern or a URL."
+            )
         files += (found := list(_files_in(path)) if path.is_dir() else [path])
         if not found:
             raise ValueError(f"{path} holds no file whose name ends in {' or '.join(SUFFIXES)}.")
@@ -40,11 +45,13 @@ def list_files(paths: FilePath | Sequence[FilePath]) -> list[Path]:
 
 
 def _files_in(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir(), key=_natural_key):
-        if path.name.startswith(("_", ".")):  # what Spark and Dask leave beside the data
-            continue
+    # Without what Spark and Dask leave beside the data.
+    paths = [own for own in folder.iterdir() if not own.name.startswith(("_", "."))]
+    tables = [own for own in paths if own.suffix.lower() in SUFFIXES or own.is_dir()]
+    is_counted_in_hex = all(_POLARS_STEM.fullmatch(own.stem) for own in tables)
+    for path in sorted(tables, key=None if is_counted_in_hex else _natural_key):
         if not path.is_dir():
-            yield from [path] if path.suffix.lower() in SUFFIXES else []
+            yield path
         elif "=" in path.name:
             raise ValueError(
                 f"{path} is a Hive-style partition, whose column {path.name.partition('=')[0]!r} "

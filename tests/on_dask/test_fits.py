@@ -222,6 +222,7 @@ def test_bad_arguments_are_refused(client, monkeypatch):
         ({"y": None}, ValueError, "requires y"),
         ({"y": y[:99]}, ValueError, "y must have one value for each of the 100 rows"),
         ({"eval_set": [(X, y[:9])]}, ValueError, "eval_set 0: y must have one value"),
+        ({"eval_set": [(X.compute(), y)]}, TypeError, "eval_set 0: X must be a Dask array"),
         ({"y": y * np.nan}, ValueError, "y .*NaN|y is not finite|y is missing"),
         ({"workers": ["absent"]}, ValueError, "'absent', which is not in the cluster"),
         ({"workers": []}, RuntimeError, "no worker"),
@@ -233,6 +234,12 @@ def test_bad_arguments_are_refused(client, monkeypatch):
     monkeypatch.setattr(gpuboost, "__version__", "0.0.1")
     with pytest.raises(RuntimeError, match=r"client has gpuboost 0\.0\.1, but tcp.* has "):
         on_dask(GPUBoostRegressor()).fit(X, y)
+
+
+def test_a_plain_estimator_refuses_a_dask_frame():
+    X, y = table()
+    with pytest.raises(TypeError, match=r"Use the estimators in gpuboost\.dask"):
+        estimator().fit(dd.from_array(X), y)
 
 
 def test_a_fit_needs_a_client():
