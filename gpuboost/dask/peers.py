@@ -99,7 +99,7 @@ class DaskPeers:
             to_serialize(memoryview(own)) if len(own) >= _FRAMED_BYTES else bytes(own)
             for own in parts
         )
-        await link.write((self._call, *framed))
+        await link.write([self._call, *framed])  # in one process, Dask unwraps no tuple
 
     async def _receive(self, other: int) -> list[Any]:
         link = await self._seat.link(other)

@@ -22,11 +22,11 @@ _PATIENCE = 60  # seconds
 _emulation = ExitStack()
 
 
-def local_cluster(size, **options):
+def local_cluster(size, host="127.0.0.1", **options):
     return LocalCluster(
         n_workers=size,
         threads_per_worker=1,
-        host="127.0.0.1",
+        host=host,
         dashboard_address="127.0.0.1:0",
         scheduler_kwargs={"dashboard": False},
         silence_logs=logging.CRITICAL,

@@ -205,6 +205,17 @@ def test_workers_with_gpus(client, workers):
     assert_same_model(found, model.set_params(device="cpu"), X=X, y=y)
 
 
+def test_workers_that_are_threads_of_one_process(monkeypatch):
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
+    X = np.random.default_rng(0).normal(size=(600, 80))  # for sums in frames of their own
+    y, model = X[:, 0] * X[:, 1], estimator(n_estimators=2)
+    options = {"host": None, "processes": False, "worker_dashboard_address": "127.0.0.1:0"}
+    with local_cluster(3, **options) as own, Client(own) as client:
+        assert all(address.startswith("inproc://") for address in client.nthreads())
+        found = on_dask(model).fit(*in_chunks(X, y))
+    assert_same_model(found, model, X=X, y=y)
+
+
 def test_workers_that_require_tls(cluster):
     X, y = table()
     with local_cluster(2, security=Security.temporary()) as own, Client(own) as client:
