@@ -205,6 +205,17 @@ def test_workers_with_gpus(client, workers):
     assert_same_model(found, model.set_params(device="cpu"), X=X, y=y)
 
 
+def test_workers_that_are_threads_of_one_process(monkeypatch):
+    monkeypatch.setattr("distributed.utils._get_ip", lambda *_, **__: "127.0.0.1")
+    X = np.random.default_rng(0).normal(size=(600, 80))  # for sums in frames of their own
+    y, model = X[:, 0] * X[:, 1], estimator(n_estimators=2)
+    options = {"host": None, "processes": False, "worker_dashboard_address": "127.0.0.1:0"}
+    with local_cluster(3, **options) as own, Client(own) as client:
+        assert all(address.startswith("inproc://") for address in client.nthreads())
+        found = on_dask(model).fit(*in_chunks(X, y))
+    assert_same_model(found, model, X=X, y=y)
+
+
 def test_workers_that_require_tls(cluster):
     X, y = table()
     with local_cluster(2, security=Security.temporary()) as own, Client(own) as client:
@@ -222,6 +233,7 @@ def test_bad_arguments_are_refused(client, monkeypatch):
         ({"y": None}, ValueError, "requires y"),
         ({"y": y[:99]}, ValueError, "y must have one value for each of the 100 rows"),
         ({"eval_set": [(X, y[:9])]}, ValueError, "eval_set 0: y must have one value"),
+        ({"eval_set": [(X.compute(), y)]}, TypeError, "eval_set 0: X must be a Dask array"),
         ({"y": y * np.nan}, ValueError, "y .*NaN|y is not finite|y is missing"),
         ({"workers": ["absent"]}, ValueError, "'absent', which is not in the cluster"),
         ({"workers": []}, RuntimeError, "no worker"),
@@ -233,6 +245,12 @@ def test_bad_arguments_are_refused(client, monkeypatch):
     monkeypatch.setattr(gpuboost, "__version__", "0.0.1")
     with pytest.raises(RuntimeError, match=r"client has gpuboost 0\.0\.1, but tcp.* has "):
         on_dask(GPUBoostRegressor()).fit(X, y)
+
+
+def test_a_plain_estimator_refuses_a_dask_frame():
+    X, y = table()
+    with pytest.raises(TypeError, match=r"Use the estimators in gpuboost\.dask"):
+        estimator().fit(dd.from_array(X), y)
 
 
 def test_a_fit_needs_a_client():
