@@ -3,7 +3,7 @@
 import argparse
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from importlib import import_module
@@ -45,6 +45,13 @@ def _spread(client: Client, arrays: Sequence[np.ndarray], workers: list[str]) ->
     return list(persisted)
 
 
+def _timed(client: Client, fit: Callable[[], object]) -> tuple[float, float]:
+    """The seconds that pass, and those of the workers' CPUs."""
+    start, used = time.perf_counter(), sum(client.run(time.process_time).values())
+    fit()
+    return time.perf_counter() - start, sum(client.run(time.process_time).values()) - used
+
+
 def _times(client: Client, options: argparse.Namespace) -> Iterator[list[str]]:
     from lightgbm import DaskLGBMClassifier
 
@@ -63,10 +70,8 @@ def _times(client: Client, options: argparse.Namespace) -> Iterator[list[str]]:
                 fit = DaskLGBMClassifier(**params, verbose=-1).fit
             fit(*_spread(client, [own[:_WARM_UP_ROWS] for own in (table.X, table.y)], workers))
             data = _spread(client, [table.X, table.y], workers)
-            start, used = time.perf_counter(), sum(client.run(time.process_time).values())
-            fit(*data)
-            seconds = time.perf_counter() - start
-            used = sum(client.run(time.process_time).values()) - used
+            runs = sorted(_timed(client, partial(fit, *data)) for _ in range(options.repeats))
+            seconds, used = runs[len(runs) // 2]
             if count == 1:
                 alone = seconds
             yield [library, str(count), f"{seconds:.1f}", f"{alone / seconds:.2f}", f"{used:.1f}"]
@@ -109,7 +114,7 @@ def _traffic(client: Client, options: argparse.Namespace) -> Iterator[list[str]]
         counts = []
         for rounds in 1, 3:
             client.run(_start_counting, device == "cuda")
-            model = DaskGPUBoostClassifier(n_estimators=rounds, num_leaves=options.leaves)
+            model = DaskGPUBoostClassifier(n_estimators=rounds, num_leaves=options.counted_leaves)
             model.set_params(device=device, min_child_samples=5).fit(*data)
             counts.append(client.run(_stop_counting)[workers[0]])
         yield [label, *(f"{(counts[1][name] - counts[0][name]) / 2:,.0f}" for name in names)]
@@ -126,7 +131,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     )
     parser.add_argument("--rows", type=positive, default=4_000_000, help="of the timed fits")
     parser.add_argument("--rounds", type=positive, default=100, help="of the timed fits")
-    parser.add_argument("--leaves", type=positive, default=255, help="num_leaves")
+    parser.add_argument("--leaves", type=positive, default=31, help="of the timed fits")
+    parser.add_argument("--counted-leaves", type=positive, default=255, help="for the traffic")
+    parser.add_argument("--repeats", type=positive, default=3, help="fits behind each median")
     parser.add_argument("--counted-rows", type=positive, default=8_000, help="for the traffic")
     add_choice(parser, "--libraries", ["gpuboost", "lightgbm"])
     add_choice(parser, "--parts", _PARTS)

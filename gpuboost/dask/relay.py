@@ -28,7 +28,7 @@ Periods = dict[str, set[int]]
 """For each method of a `Callback`, the periods of the rounds in which the client wants it."""
 
 _HOOKS = "before_round", "after_round", "after_training"
-_LISTEN_SECONDS = 0.25
+_LISTEN_SECONDS = 1.0  # between reports of progress, each of which takes the scheduler's time
 _EARLY_SECONDS = 0.02
 _LAST_ROUND_SECONDS = 10.0
 _SEND_BOOSTER, _INTERRUPT = "booster", "interrupt"
