@@ -84,10 +84,10 @@ class CpuWorkspace:
         else:
             slots = tuning.histogram_slots or max(pool_slots // self.tree_count, 2)
             # Depth-wise, only the last level can lose splits.
-            batch = max(rules.num_leaves // (4 if rules.depthwise else 8 if spare > 1 else 16), 1)
-            if self._sum:  # each round waits for the network
-                batch = max(batch, rules.num_leaves // 8, min(rules.num_leaves // 2, 8))
-            self.batch_size = min(tuning.batch_size or batch, slots // 2)
+            # On a cluster, each round waits for the network.
+            share = 4 if rules.depthwise else 8 if spare > 1 or self._sum else 16
+            batch = tuning.batch_size or max(rules.num_leaves // share, 1)
+            self.batch_size = min(batch, slots // 2)
             # No more than half of the waiting nodes can still be expanded, but finding the others
             # takes time.
             waiting = rules.num_leaves // (2 if storage.cell_count > _LARGE_CELLS else 1)
