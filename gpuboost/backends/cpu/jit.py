@@ -67,7 +67,11 @@ def compiled(
 @cache
 def _source_digest() -> str:
     package = Path(__file__).parents[2]
-    paths = [*package.glob("*.py"), *Path(__file__).parent.rglob("*.py")]
+    paths = [
+        *package.glob("*.py"),
+        *package.glob("backends/*.py"),
+        *Path(__file__).parent.rglob("*.py"),
+    ]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(paths))).hexdigest()[:12]
 
 
