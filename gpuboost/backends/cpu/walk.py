@@ -9,17 +9,17 @@ import numpy as np
 from gpuboost.backends.cpu import jit
 from gpuboost.backends.cpu.growth import Stretch
 from gpuboost.backends.cpu.partition import Partitioner, columns_of
+from gpuboost.backends.cpu.row_loops import in_parts
 from gpuboost.backends.protocol import Bins
 from gpuboost.caches import cached_property
 from gpuboost.layout import LEAF, SUBSET
 from gpuboost.tree import GrownTree
-from gpuboost.workers import Workers, slices
+from gpuboost.workers import Workers
 
 if TYPE_CHECKING:
     from gpuboost.backends.cpu.loops.stored import Stored
 
 _NUMPY_ROW_SECONDS = 2e-8
-_THREAD_ROWS = 2**16
 _NO_SCORES, _NO_LEAVES = np.empty(0), np.empty(0, np.int32)
 
 
@@ -70,20 +70,15 @@ class CpuWalker:
         return self.head_starts.get(id(tree), (tree, self._from_root))[1]
 
     def _walk(self, walks: list[tuple[GrownTree, np.ndarray, np.ndarray]]) -> None:
-        row_count = len(self.every_row)
+        loop, stored, row_count = _compiled_walk(), self.stored, len(self.every_row)
 
-        def walk_part(part: slice) -> None:
+        def walk_part(first: int, stop: int) -> None:
             for tree, scores, leaves in walks:
                 rows, stretches = self._start_of(tree)
-                start = np.asarray(rows, np.int32), stretches, part.start, part.stop
+                start = np.asarray(rows, np.int32), stretches, first, stop
                 loop(stored, tree.nodes, tree.subsets, *start, scores, leaves)
 
-        loop, stored = _compiled_walk(), self.stored
-        if row_count * len(walks) < 2 * _THREAD_ROWS:
-            walk_part(slice(0, row_count))
-        else:
-            parts = min(row_count * len(walks) // _THREAD_ROWS, self._workers.count)
-            self._workers.map(walk_part, slices(row_count, -(-row_count // parts)))
+        in_parts(self._workers, walk_part, row_count, row_count * len(walks))
 
     def _find_leaves(self, tree: GrownTree) -> np.ndarray:
         nodes = tree.nodes[["feature", "bin", "missing_left", "left"]].tolist()

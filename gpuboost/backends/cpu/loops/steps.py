@@ -64,7 +64,7 @@ class CompiledSteps:
             reals=np.zeros((threads, 4, width)),
         )
         self.rows = self._buffers.rows[:, 0]
-        self._state = growth, finished, walker.stored
+        self._state = growth, finished, stored
         self._search_pieces = -(-threads * (PIECES_PER_THREAD if cells > 2**15 else 1) // trees)
         if trees % threads and trees < PIECES_PER_THREAD * threads:
             self._search_pieces = max(self._search_pieces, threads)
@@ -86,7 +86,7 @@ class CompiledSteps:
 
     def select_rows(self, sample: RowSample) -> None:
         factors = _NO_FACTORS if sample.factors is None else sample.factors
-        self._drawn = self._drawn._replace(rows=sample.rows.astype(np.int32), factors=factors)
+        self._drawn = self._drawn._replace(rows=np.asarray(sample.rows, np.int32), factors=factors)
 
     def select_features(self, in_tree: np.ndarray) -> None:
         self._drawn = Drawn(self._drawn.rows, self._drawn.factors, *self._features(in_tree))
