@@ -1,7 +1,7 @@
 """Types for command-line arguments."""
 
 import math
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentDefaultsHelpFormatter, ArgumentParser, ArgumentTypeError
 from collections.abc import Iterable
 
 
@@ -23,4 +23,12 @@ def add_choice(parser: ArgumentParser, flag: str, names: Iterable[str]) -> None:
     listing = f"any of {', '.join(choices)}"
     parser.add_argument(
         flag, nargs="+", choices=choices, default=choices, metavar="NAME", help=listing
+    )
+
+
+def new_parser(module: str, description: str | None) -> ArgumentParser:
+    return ArgumentParser(
+        prog=f"python -m bench.{module}",
+        description=description,
+        formatter_class=ArgumentDefaultsHelpFormatter,
     )

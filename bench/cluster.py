@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 from distributed import Client, LocalCluster, wait
 
-from bench.arguments import add_choice, positive
+from bench.arguments import add_choice, new_parser, positive
 from bench.markdown import print_table
 from bench.synthetic import Shape, generate
 from gpuboost.dask import DaskGPUBoostClassifier
@@ -124,11 +124,7 @@ _PARTS = {"times": _times, "traffic": _traffic}
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.cluster",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("cluster", __doc__)
     parser.add_argument("--rows", type=positive, default=4_000_000, help="of the timed fits")
     parser.add_argument("--rounds", type=positive, default=100, help="of the timed fits")
     parser.add_argument("--leaves", type=positive, default=31, help="of the timed fits")

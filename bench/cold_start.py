@@ -11,7 +11,7 @@ from importlib import import_module
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from bench.arguments import add_choice, positive
+from bench.arguments import add_choice, new_parser, positive
 from bench.markdown import print_table
 from bench.synthetic import Shape, generate
 from gpuboost import GPUBoostClassifier
@@ -116,11 +116,7 @@ def _rows(options: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.cold_start",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("cold_start", __doc__)
     parser.add_argument("--rows", type=positive, default=2000, help="of the first fit")
     parser.add_argument("--rounds", type=positive, default=100, help="of the first fit")
     parser.add_argument("--repeats", type=positive, default=3, help="of each measurement")

@@ -1,13 +1,12 @@
 """Counts the calls of NCCL that a tree takes, and their bytes, on two emulated cards."""
 
-import argparse
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import import_module
 from typing import Any, NamedTuple
 
 from bench import internals
-from bench.arguments import add_choice, positive
+from bench.arguments import add_choice, new_parser, positive
 from bench.counts import SCALED, emulated
 from bench.libraries import LIBRARIES, Settings
 from bench.markdown import print_table
@@ -48,11 +47,7 @@ def count(model: Any, table: Table) -> Traffic:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.collectives",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("collectives", __doc__)
     add_choice(parser, "--shapes", SCALED)
     parser.add_argument("--goss", action="store_true", help="sample from the second round on")
     parser.add_argument("--leaves", type=positive, default=_SETTINGS.num_leaves, help="in a tree")

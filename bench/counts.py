@@ -1,6 +1,5 @@
 """Counts what a tree asks of a GPU, on the emulator, beside the least that the algorithm needs."""
 
-import argparse
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,7 +7,7 @@ from importlib import import_module
 from typing import Any
 
 from bench import internals
-from bench.arguments import add_choice, positive
+from bench.arguments import add_choice, new_parser, positive
 from bench.byte_model import SECTOR, STEPS, ByteModel, step_of
 from bench.fits import timed_fit
 from bench.libraries import Settings
@@ -168,11 +167,7 @@ def _megabytes(total: int, own: Counted) -> str:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.counts",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("counts", __doc__)
     add_choice(parser, "--shapes", SCALED)
     parser.add_argument("--by-kernel", action="store_true", help="add a table for each shape")
     parser.add_argument("--goss", action="store_true", help="sample from the second round on")

@@ -1,13 +1,12 @@
 """Measures what ten times the rows, columns, classes or rounds costs a whole fit on the CPU."""
 
-import argparse
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from bench.arguments import add_choice, positive
+from bench.arguments import add_choice, new_parser, positive
 from bench.cost import Cost, cost_of
 from bench.markdown import print_table
 from bench.synthetic import Shape, generate
@@ -60,11 +59,7 @@ def _rows(base: Case, axes: Sequence[str], threads: int, repeats: int) -> Iterat
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.scaling",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("scaling", __doc__)
     parser.add_argument("--rows", type=positive, default=250_000, help="of the smallest fit")
     parser.add_argument("--rounds", type=positive, default=Case.rounds, help="of the smallest fit")
     parser.add_argument("--threads", type=positive, default=1, help="n_jobs")

@@ -1,6 +1,5 @@
 """Times SHAP values on the CPU beside LightGBM's pred_contrib, on the same trees and threads."""
 
-import argparse
 import os
 import statistics
 import time
@@ -13,7 +12,7 @@ from unittest.mock import patch
 import lightgbm
 import numpy as np
 
-from bench.arguments import positive
+from bench.arguments import new_parser, positive
 from bench.synthetic import SHAPES, train_and_test
 from gpuboost import GPUBoostClassifier
 
@@ -29,11 +28,7 @@ _TREES: dict[str, dict[str, Any]] = {
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m bench.shap",
-        description=__doc__,
-        formatter_class=argparse.ArgumentDefaultsHelpFormatter,
-    )
+    parser = new_parser("shap", __doc__)
     parser.add_argument("--train-rows", type=positive, default=50_000, help="training rows")
     parser.add_argument("--rounds", type=positive, default=100, help="boosting rounds")
     parser.add_argument(
